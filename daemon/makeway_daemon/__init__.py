@@ -1,0 +1,1 @@
+"""The scheduler, its journal and the service around them."""

@@ -1,0 +1,1 @@
+"""The one entrance to the core: a partition's scheduler."""

@@ -1,0 +1,1 @@
+"""What clients and the daemon share: requests, events, errors and values. No I/O."""

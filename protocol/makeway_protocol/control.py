@@ -1,0 +1,89 @@
+"""The methods that the daemon answers itself, since they concern a connection or every partition."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from makeway_protocol.records import Record, Summary
+from makeway_protocol.requests import Message, Name, Names
+from makeway_protocol.results import Forecast
+
+EVENTS = "events"
+"""Notification: a list of events."""
+CURSOR = "cursor"
+"""Notification: `[{partition: seq}]`. Every matching event up to there has been sent."""
+SUBSCRIPTION_ENDED = "subscription_ended"
+"""Notification: `[code, message, details]`, as when a slow reader has fallen behind the retention."""
+
+
+class Control(Message, kw_only=True):
+    partition: str | None = None
+
+
+class Authenticate(Control):
+    """The first request on a TCP connection."""
+
+    token: str
+
+
+class Identity(Record):
+    user: str
+    admin: bool
+    node: str | None
+
+
+class Subscribe(Control):
+    """A connection has one subscription; another replaces it. `queue` includes the queues below it."""
+
+    after: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    types: Names | None = None
+    job: Name | None = None
+    queue: Name | None = None
+    node: Name | None = None
+
+
+class Subscribed(Record):
+    after: dict[str, int]
+    """For each partition followed, the seq after which events will come."""
+    latest: dict[str, int]
+    """For each of them, the seq of its last event so far."""
+
+
+class Reload(Control):
+    dry_run: bool = False
+
+
+class Reloaded(Record):
+    changes: list[str]
+    """The difference between the configs, one line a key."""
+    forecast: list[Forecast]
+    """Only in a dry run."""
+
+
+class GetStatus(Control):
+    pass
+
+
+class PartitionStatus(Record):
+    partition: str
+    healthy: bool
+    seq: int
+    oldest_seq: int
+    """The first event that can still be replayed."""
+    summary: Summary | None
+
+
+class Status(Record):
+    version: str
+    uptime: float
+    config: str | None
+    you: Identity
+    partitions: list[PartitionStatus]
+
+
+CONTROLS: dict[str, type[Control]] = {
+    "authenticate": Authenticate,
+    "subscribe": Subscribe,
+    "reload": Reload,
+    "status": GetStatus,
+}

@@ -1,0 +1,84 @@
+"""Every refusal, as an exception whose `code` is its name on the wire."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+
+class MakewayError(Exception):
+    """A request that changed nothing, and why."""
+
+    code: ClassVar[str] = "internal"
+
+    def __init__(self, message: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.details = details or {}
+
+    def to_wire(self) -> tuple[str, str, dict[str, Any]]:
+        return self.code, self.message, self.details
+
+
+class Invalid(MakewayError):
+    """The request, config or scenario is malformed."""
+
+    code = "invalid"
+
+
+class NotFound(MakewayError):
+    """No such job, node, queue or partition."""
+
+    code = "not_found"
+
+
+class Conflict(MakewayError):
+    """The request contradicts what is already there."""
+
+    code = "conflict"
+
+
+class Gap(MakewayError):
+    """The events after this cursor are no longer held."""
+
+    code = "gap"
+
+
+class Forbidden(MakewayError):
+    """The caller is known, and may not do this."""
+
+    code = "forbidden"
+
+
+class Unauthenticated(MakewayError):
+    """The connection has no valid token."""
+
+    code = "unauthenticated"
+
+
+class LimitExceeded(MakewayError):
+    """The request is past one of the stated limits."""
+
+    code = "limit"
+
+
+class Unavailable(MakewayError):
+    """The daemon cannot serve this now. The request may be retried."""
+
+    code = "unavailable"
+
+
+def from_wire(code: str, message: str, details: dict[str, Any] | None) -> MakewayError:
+    kinds = (Invalid, NotFound, Conflict, Gap, Forbidden, Unauthenticated, LimitExceeded, Unavailable)
+    return next((kind for kind in kinds if kind.code == code), MakewayError)(message, details)
+
+
+def shown(value: object) -> str:
+    """A user's value for a message: escaped, and short however long it was."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a name that may be misspelt."""
+    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""

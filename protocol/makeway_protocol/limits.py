@@ -1,0 +1,19 @@
+"""The stated limits on input. Each is far above real use."""
+
+MESSAGE_BYTES = 16 * 2**20
+NAME_LENGTH = 253
+TASKS_PER_JOB = 1_000
+INSTANCES_PER_JOB = 1_000_000
+LIST_LENGTH = 256  # constraints, tolerations, taints, labels or ports of one task or node
+DEPENDENCIES = 10_000
+RESOURCE_NAMES = 256  # distinct in a partition
+RESOURCES_PER_TABLE = 64
+DEVICES_PER_NODE = 1_024
+NODES = 1_000_000
+QUEUE_DEPTH = 64
+UNFINISHED_JOBS_PER_USER = 1_000_000
+QUANTITY = 10**15
+DURATION = 100 * 365 * 86_400
+PRIORITY = 2**31 - 1
+RETRIES = 1_000
+LAUNCH_BYTES = 2**20  # a command with its environment
