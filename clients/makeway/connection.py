@@ -1,0 +1,87 @@
+"""One socket to a daemon. It reads while it writes, so no length of pipeline can deadlock."""
+
+import socket
+from collections import deque
+from collections.abc import Sequence
+from typing import TypeVar
+
+from makeway.dialing import would_block
+from makeway.errors import Unreachable
+from makeway.waiting import Deadline, Waits
+from makeway.wire import MessageReader, Notification, Reply, encode_request
+from makeway_protocol.addresses import Address
+from makeway_protocol.errors import MakewayError
+from makeway_protocol.requests import Message
+
+R = TypeVar("R")
+
+_CHUNK = 256 * 1024
+
+
+class Connection:
+    """Any failure is Unreachable, after which the connection is of no more use."""
+
+    def __init__(self, address: Address, sock: socket.socket, waits: Waits) -> None:
+        self.address = address
+        self.notifications: deque[Notification] = deque()
+        self._socket = sock
+        self._waits = waits
+        self._would_block = would_block(address)
+        self._reader = MessageReader()
+        self._unsent = bytearray()
+
+    def close(self) -> None:
+        self._waits.close(self._socket)
+
+    async def call(self, request: Message, kind: type[R], timeout: float) -> R:
+        replies: dict[int, Reply] = {}
+        await self.exchange([encode_request(0, request)], replies, timeout)
+        outcome = replies[0].outcome(kind)
+        if isinstance(outcome, MakewayError):
+            raise outcome
+        return outcome
+
+    async def exchange(self, requests: Sequence[bytes], replies: dict[int, Reply], timeout: float) -> None:
+        """Sends all `requests`. Their replies are put in `replies`, by id, as they come: some may before a failure."""
+        self._unsent += b"".join(requests)
+        expected = len(replies) + len(requests)
+        silence = Deadline(timeout)
+        while len(replies) < expected:
+            if arrived := await self.receive(silence):
+                replies.update((reply.id, reply) for reply in arrived)
+                silence = Deadline(timeout)
+            elif not silence.left:
+                raise Unreachable(f"the daemon at {self.address} has not answered for {timeout:g}s")
+
+    async def receive(self, deadline: Deadline) -> list[Reply]:
+        """Waits for any bytes, at most until `deadline`. Notifications among them are kept in `notifications`."""
+        try:
+            while not (chunk := self._transfer()) and deadline.left:
+                await self._waits.until_ready(self._socket, bool(self._unsent), deadline.left)
+            messages = self._reader.feed(chunk)
+        except (OSError, Unreachable) as error:
+            raise Unreachable(f"lost the connection to {self.address}: {failure_text(error)}") from None
+        self.notifications.extend(message for message in messages if isinstance(message, Notification))
+        return [message for message in messages if isinstance(message, Reply)]
+
+    def _transfer(self) -> bytes:
+        """Sends and receives what can be without waiting."""
+        try:
+            while self._unsent:
+                del self._unsent[: self._socket.send(self._unsent[:_CHUNK])]
+        except self._would_block:
+            pass
+        except ConnectionError:
+            self._unsent.clear()  # the daemon may have said why before it hung up, so read on
+        try:
+            return self._socket.recv(_CHUNK) or _closed()
+        except self._would_block:
+            return b""
+
+
+def _closed() -> bytes:
+    raise ConnectionError("the daemon closed it")
+
+
+def failure_text(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
