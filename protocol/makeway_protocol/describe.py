@@ -8,22 +8,9 @@ from makeway_protocol import events
 from makeway_protocol.durations import format_duration
 from makeway_protocol.quantities import format_quantity, format_resources
 from makeway_protocol.records import Amounts, Blocked, Held, Placed, QuotaShortage, Summary, TaskSpec, Victim
-from makeway_protocol.text import counted, printable, some_of
+from makeway_protocol.text import WAITING_FOR, counted, printable, some_of
 
 _SHOWN = 3
-
-WAITING_FOR = {
-    "after": "other jobs must finish first",
-    "backoff": "pausing before a retry",
-    "gang_incomplete": "the gang has too few members",
-    "preempting": "victims are leaving",
-    "quota": "at a queue's limit",
-    "no_nodes": "there are no nodes",
-    "filtered": "no node passes its filters",
-    "gang": "no room for the whole gang",
-    "capacity": "no room",
-}
-"""Each `reason` of Blocked, in words."""
 
 _RELEASED = {
     "finished": "finished on",
