@@ -1,0 +1,1 @@
+"""Where work goes when there is room for it."""

@@ -1,0 +1,1 @@
+"""What a partition knows, and the changes that it can undergo."""

@@ -1,0 +1,1 @@
+"""Pending work: whose turn it is, and what wakes the blocked."""
