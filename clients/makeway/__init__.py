@@ -19,7 +19,7 @@ else:
             return import_module("makeway.asynchronous").AsyncClient
         if name == "__all__":
             return [*import_module("makeway.exports").__all__, "AsyncClient"]
-        if name == "events" or name[:1].isupper():
+        if name in ("describe", "events", "explain") or name[:1].isupper():
             return getattr(import_module("makeway.exports"), name)
         raise AttributeError(f"module 'makeway' has no attribute {name!r}")
 

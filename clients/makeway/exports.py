@@ -5,6 +5,7 @@ from makeway.errors import JobEnded, Unreachable
 from makeway.job import AsyncJob, Interruption
 from makeway.stream import AsyncEventStream
 from makeway_protocol import events
+from makeway_protocol.describe import describe
 from makeway_protocol.errors import (
     Conflict,
     Forbidden,
@@ -16,6 +17,7 @@ from makeway_protocol.errors import (
     Unauthenticated,
     Unavailable,
 )
+from makeway_protocol.explain import explain
 from makeway_protocol.requests import Ask, Cancel, Launch, PutNode, Release, Running, Task
 from makeway_protocol.results import AllocationInfo, Explanation, JobInfo, PlanResult
 
@@ -48,5 +50,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "Unreachable",
+    "describe",
     "events",
+    "explain",
 ]

@@ -1,5 +1,6 @@
 """`makeway ask`."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,7 +76,7 @@ def ask(
 def _wait(client: Client, job: str, timeout: float | None) -> bool:
     with client.watch(job) as watched:
         try:
-            if watched.info.pending and click.get_text_stream("stderr").isatty():
+            if watched.info.pending and sys.stderr.isatty():
                 click.echo(f"{explain(client.why(job))}\nwaiting; Ctrl-C leaves the job in line", err=True)
             watched.wait_placed(timeout)
         except (TimeoutError, JobEnded):

@@ -26,13 +26,11 @@ def json_option(function: F) -> F:
 
 def connection_options(function: F) -> F:
     """Adds --address and --partition, for `current_client` to find. They may also stand on a group."""
-    return with_options(
-        _remembered("--partition", metavar="NAME", envvar="MAKEWAY_PARTITION", help="The partition, if not default."),
-        _remembered("--address", metavar="ADDRESS", help="The daemon, if not at MAKEWAY_ADDRESS or the usual place."),
-    )(function)
+    function = _remembered("--address", metavar="ADDRESS", help="The daemon.  [default: MAKEWAY_ADDRESS]")(function)
+    return _remembered("--partition", metavar="NAME", envvar="MAKEWAY_PARTITION", help="[default: default]")(function)
 
 
-def _remembered(flag: str, **settings: Any) -> Callable[[Any], Any]:
+def _remembered(flag: str, **settings: Any) -> Callable[[F], F]:
     def remember(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
         from_environment = context.get_parameter_source(flag[2:]) == click.core.ParameterSource.ENVIRONMENT
         if value is not None and not (from_environment and flag in context.meta):
