@@ -14,6 +14,8 @@ CURSOR = "cursor"
 """Notification: `[{partition: seq}]`. Every matching event up to there has been sent."""
 SUBSCRIPTION_ENDED = "subscription_ended"
 """Notification: `[code, message, details]`, as when a slow reader has fallen behind the retention."""
+CLOSING = "closing"
+"""Notification: `[code, message, details]`, the reason for which the daemon is about to close the connection."""
 
 
 class Control(Message, kw_only=True):
