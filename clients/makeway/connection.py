@@ -10,6 +10,7 @@ from makeway.errors import Unreachable
 from makeway.waiting import Deadline, Waits
 from makeway.wire import MessageReader, Notification, Reply, encode_request
 from makeway_protocol.addresses import Address
+from makeway_protocol.control import CLOSING
 from makeway_protocol.errors import MakewayError
 from makeway_protocol.requests import Message
 
@@ -19,7 +20,7 @@ _CHUNK = 256 * 1024
 
 
 class Connection:
-    """Any failure is Unreachable, after which the connection is of no more use."""
+    """A failure is Unreachable, or the reason that the daemon gave for closing. Then the connection is of no use."""
 
     def __init__(self, address: Address, sock: socket.socket, waits: Waits) -> None:
         self.address = address
@@ -29,6 +30,7 @@ class Connection:
         self._would_block = would_block(address)
         self._reader = MessageReader()
         self._unsent = bytearray()
+        self._farewell: MakewayError | None = None
 
     def close(self) -> None:
         self._waits.close(self._socket)
@@ -60,8 +62,14 @@ class Connection:
                 await self._waits.until_ready(self._socket, bool(self._unsent), deadline.left)
             messages = self._reader.feed(chunk)
         except (OSError, Unreachable) as error:
+            if self._farewell:
+                raise self._farewell from None
             raise Unreachable(f"lost the connection to {self.address}: {failure_text(error)}") from None
-        self.notifications.extend(message for message in messages if isinstance(message, Notification))
+        for message in messages:
+            if isinstance(message, Notification):
+                self.notifications.append(message)
+                if message.method == CLOSING:
+                    self._farewell = message.as_error()
         return [message for message in messages if isinstance(message, Reply)]
 
     def _transfer(self) -> bytes:

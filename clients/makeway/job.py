@@ -45,11 +45,11 @@ class AsyncJob:
 
     @classmethod
     async def submit(cls, client: Operations, job: str | Ask, options: AskOptions) -> "AsyncJob":
-        ask = build_ask(Ask, client.partition, job, options)
+        ask = build_ask(Ask, job, options)
         if ask.lease is None and "lease" not in options:
             ask.lease = DEFAULT_LEASE
         await client.call(ask, Done)
-        return await cls.attach(client, ask.job, ask.partition)
+        return await cls.attach(client, ask.job, client.partition if ask.partition == "default" else ask.partition)
 
     @classmethod
     async def attach(cls, client: Operations, job: str, partition: str) -> "AsyncJob":

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, Unpack
 from weakref import WeakSet
 
+from msgspec.structs import replace
+
 from makeway.options import AskOptions, EventFilter, JobFilter, NodeOptions, Page, ReleaseOptions, build_ask
 from makeway.requester import AnyRequest, Requester
 from makeway.router import Router
@@ -36,16 +38,16 @@ class Operations:
         return Operations(self._router, partition, timeout or self._timeout)
 
     async def call(self, request: AnyRequest, result: type[R]) -> R:
-        """Sends any request as it is, to the partition that it names."""
-        return await self._requester.call(request, result)
+        """Sends any request as it is. It goes to the client's partition, unless it names one besides "default"."""
+        return await self._requester.call(self._addressed(request), result)
 
     async def pipeline(self, changes: Iterable[requests.Request]) -> list[results.Done | MakewayError]:
         """Sends many changes without waiting in between. A refusal is returned in its place, not raised."""
-        return await self._requester.call_all(changes, results.Done)
+        return await self._requester.call_all(map(self._addressed, changes), results.Done)
 
     async def ask(self, job: str | requests.Ask, **options: Unpack[AskOptions]) -> results.Done:
         """Creates or grows a job. Returns once that is stored, not once it is placed."""
-        return await self.call(build_ask(requests.Ask, self.partition, job, options), results.Done)
+        return await self.call(build_ask(requests.Ask, job, options), results.Done)
 
     async def ask_many(self, asks: Iterable[requests.Ask]) -> list[results.Done]:
         """Pipelines asks. All are sent; then the first refusal, if any, is raised."""
@@ -56,7 +58,7 @@ class Operations:
 
     async def plan(self, job: str | requests.Ask, **options: Unpack[AskOptions]) -> results.PlanResult:
         """Where the ask would go, whom it would evict, or why it would wait. Changes nothing."""
-        return await self.call(build_ask(requests.Plan, self.partition, job, options), results.PlanResult)
+        return await self.call(build_ask(requests.Plan, job, options), results.PlanResult)
 
     async def release(self, job: str, **options: Unpack[ReleaseOptions]) -> results.Done:
         """Ends the job's allocations, or those that `task`, `index` or `allocation` match."""
@@ -146,4 +148,9 @@ class Operations:
         return stream
 
     async def _send(self, kind: type[requests.Request], result: type[R], /, **fields: Any) -> R:
-        return await self.call(convert(fields | {"partition": self.partition}, kind), result)
+        return await self.call(convert(fields, kind), result)
+
+    def _addressed(self, request: AnyRequest) -> AnyRequest:
+        if request.partition == "default" and self.partition != "default":
+            return replace(request, partition=self.partition)
+        return request

@@ -98,9 +98,9 @@ class EventFilter(TypedDict, total=False):
     """Called with False when the daemon is lost, and with True when it is back."""
 
 
-def build_ask(kind: type[A], partition: str, job: str | Ask, options: Mapping[str, Any]) -> A:
+def build_ask(kind: type[A], job: str | Ask, options: Mapping[str, Any]) -> A:
     """`options` take precedence over the fields of a given Ask."""
-    fields: dict[str, Any] = asdict(job) if isinstance(job, Ask) else {"job": job, "partition": partition}
+    fields: dict[str, Any] = asdict(job) if isinstance(job, Ask) else {"job": job}
     fields.update(options)
     task = {key: fields.pop(key) for key in options if key in _OneTask.__annotations__}
     if "tasks" not in fields:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,7 +13,7 @@ from makeway.router import Router
 from makeway.waiting import Deadline, pause_after
 from makeway.wire import Notification, decode
 from makeway_protocol import control
-from makeway_protocol.errors import Unavailable, from_wire
+from makeway_protocol.errors import Unavailable
 from makeway_protocol.events import EVENT_TYPES, AnyEvent
 
 _decode_events = msgspec.msgpack.Decoder(list[AnyEvent]).decode
@@ -148,7 +148,7 @@ class AsyncEventStream:
     def _take(self, notification: Notification) -> None:
         if notification.method == control.SUBSCRIPTION_ENDED:
             self._disconnect()
-            raise from_wire(*decode(notification.params, tuple[str, str, dict[str, Any] | None]))
+            raise notification.as_error()
         self._failures = 0
         if notification.method == control.EVENTS:
             self._take_events(notification.params)

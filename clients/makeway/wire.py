@@ -31,6 +31,9 @@ class Notification(Struct, tag=2, array_like=True, gc=False):
     method: str
     params: Raw
 
+    def as_error(self) -> MakewayError:
+        return from_wire(*decode(self.params, tuple[str, str, dict[str, Any] | None]))
+
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(Reply | Notification).decode
