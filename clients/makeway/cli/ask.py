@@ -9,15 +9,7 @@ import click
 from makeway.blocking import Client
 from makeway.cli import NOT_PLACED
 from makeway.cli.ask_flags import ask_flags, ask_from_flags
-from makeway.cli.common import (
-    chosen_address,
-    chosen_partition,
-    connection_options,
-    json_option,
-    print_json,
-    print_table,
-    say,
-)
+from makeway.cli.common import chosen_address, chosen_partition, client_options, print_json, print_table, say
 from makeway.errors import JobEnded
 from makeway_protocol.describe import devices_and_ports
 from makeway_protocol.durations import format_duration, parse_duration
@@ -41,8 +33,7 @@ _ROWS_SHOWN = 20
 @click.option("--timeout", metavar="DURATION", help="Wait, but at most this long.")
 @click.option("--new", "must_be_new", is_flag=True, default=None, help="Refuse if the name is in use.")
 @ask_flags
-@json_option
-@connection_options
+@client_options
 def ask(
     job: str | None, file: str | None, dry_run: bool, wait: bool, timeout: str | None, as_json: bool, **flags: Any
 ) -> None:

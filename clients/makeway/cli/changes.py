@@ -5,15 +5,7 @@ from typing import Any
 import click
 
 from makeway.blocking import Client
-from makeway.cli.common import (
-    complete_job,
-    connection_options,
-    current_client,
-    json_option,
-    print_json,
-    print_table,
-    say,
-)
+from makeway.cli.common import client_options, complete_job, current_client, print_json, print_table, say
 from makeway_protocol.durations import format_duration
 from makeway_protocol.explain import job_standing
 
@@ -34,8 +26,7 @@ def _report(client: Client, job: str, as_json: bool) -> None:
 @click.option("--finished", is_flag=True, help="The work is done, even if it was being preempted.")
 @click.option("--failed", is_flag=True, help="The work failed; it is retried if the job has retries.")
 @click.option("--requeue", is_flag=True, help="The work is not done; wait in line again.")
-@json_option
-@connection_options
+@client_options
 def release(job: str, as_json: bool, **options: Any) -> None:
     """Give back JOB's allocations. A running one counts as finished; one under notice goes back in line.
 
@@ -51,8 +42,7 @@ def release(job: str, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("jobs", nargs=-1, required=True, metavar="JOB...", shell_complete=complete_job)
-@json_option
-@connection_options
+@client_options
 def cancel(jobs: tuple[str, ...], as_json: bool) -> None:
     """Drop what is pending of each JOB, and release what runs.
 
@@ -73,8 +63,7 @@ def cancel(jobs: tuple[str, ...], as_json: bool) -> None:
 @click.command(context_settings={"ignore_unknown_options": True})  # a negative priority is no option
 @click.argument("job", shell_complete=complete_job)
 @click.argument("new_priority", metavar="PRIORITY", type=int)
-@json_option
-@connection_options
+@client_options
 def priority(job: str, new_priority: int, as_json: bool) -> None:
     """Change the priority of JOB. Higher wins.
 
@@ -92,8 +81,7 @@ def priority(job: str, new_priority: int, as_json: bool) -> None:
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Show the difference and its effects. Changes nothing.")
-@json_option
-@connection_options
+@client_options
 def reload(dry_run: bool, as_json: bool) -> None:
     """Make the daemon read its config file again. A bad file changes nothing.
 

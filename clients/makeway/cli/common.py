@@ -20,8 +20,10 @@ def with_options(*options: Callable[[F], F]) -> Callable[[F], F]:
     return lambda function: functools.reduce(lambda inner, option: option(inner), reversed(options), function)
 
 
-def json_option(function: F) -> F:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")(function)
+def client_options(function: F) -> F:
+    """The connection's options, and --json as `as_json`."""
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+    return as_json(connection_options(function))
 
 
 def connection_options(function: F) -> F:

@@ -6,15 +6,7 @@ from typing import get_args
 import click
 import msgspec
 
-from makeway.cli.common import (
-    complete_job,
-    connection_options,
-    current_client,
-    json_option,
-    print_json,
-    print_table,
-    say,
-)
+from makeway.cli.common import client_options, complete_job, current_client, print_json, print_table, say
 from makeway_protocol.describe import devices_and_ports, task_shape
 from makeway_protocol.durations import format_duration
 from makeway_protocol.explain import eviction_line, job_standing
@@ -37,8 +29,7 @@ _DEFAULT_ROWS = 1000
 @click.option(
     "--limit", type=click.IntRange(1), help=f"Only the newest N.  [default: {_DEFAULT_ROWS}; with --json, all]"
 )
-@json_option
-@connection_options
+@client_options
 def jobs(
     job: str | None,
     with_ended: bool,

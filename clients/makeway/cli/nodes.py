@@ -4,15 +4,7 @@ import time
 
 import click
 
-from makeway.cli.common import (
-    complete_node,
-    connection_options,
-    current_client,
-    json_option,
-    print_json,
-    print_table,
-    say,
-)
+from makeway.cli.common import client_options, complete_node, current_client, print_json, print_table, say
 from makeway.cli.values import parse_number, parse_pairs, parse_port, parse_resource_flags
 from makeway.options import NodeOptions
 from makeway_protocol import limits
@@ -25,8 +17,7 @@ from makeway_protocol.text import counted
 
 
 @click.group(invoke_without_command=True)
-@json_option
-@connection_options
+@client_options
 @click.pass_context
 def nodes(context: click.Context, as_json: bool) -> None:
     """List, add, drain and remove nodes. Alone, it lists them.
@@ -42,8 +33,7 @@ def nodes(context: click.Context, as_json: bool) -> None:
 
 
 @nodes.command("list")
-@json_option
-@connection_options
+@client_options
 def list_nodes(as_json: bool) -> None:
     """List the nodes, with what is in use on each."""
     listing = current_client().list_nodes()
@@ -57,8 +47,7 @@ def list_nodes(as_json: bool) -> None:
 
 @nodes.command()
 @click.argument("node", shell_complete=complete_node)
-@json_option
-@connection_options
+@client_options
 def show(node: str, as_json: bool) -> None:
     """Show NODE with its allocations."""
     info = current_client().get_node(node)
@@ -91,8 +80,7 @@ def show(node: str, as_json: bool) -> None:
 @click.option("--reserved-port", multiple=True, metavar="N", help="Never hand this port out.")
 @click.option("--dynamic-ports", metavar="FIRST-LAST", help="[default: 20000-32000]")
 @click.option("--unhealthy", multiple=True, metavar="DEVICE=N", help="A device to leave unused, such as gpu=1.")
-@json_option
-@connection_options
+@client_options
 def add(
     names: tuple[str, ...],
     resources: tuple[str, ...],
@@ -130,8 +118,7 @@ def add(
 
 @nodes.command()
 @click.argument("node", shell_complete=complete_node)
-@json_option
-@connection_options
+@client_options
 def remove(node: str, as_json: bool) -> None:
     """Remove NODE at once. Its work goes back in line; `drain` gives notice first."""
     client = current_client()
@@ -144,8 +131,7 @@ def remove(node: str, as_json: bool) -> None:
 @click.argument("node", shell_complete=complete_node)
 @click.option("--deadline", metavar="DURATION", help="Move the work off after this long. Else it stays until it ends.")
 @click.option("--undo", is_flag=True, help="Take work again.")
-@json_option
-@connection_options
+@client_options
 def drain(node: str, deadline: str | None, undo: bool, as_json: bool) -> None:
     """Place nothing more on NODE.
 

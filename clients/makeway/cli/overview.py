@@ -5,15 +5,7 @@ from collections.abc import Iterator
 import click
 
 from makeway.cli import UNREACHABLE
-from makeway.cli.common import (
-    chosen_partition,
-    connection_options,
-    current_client,
-    json_option,
-    print_json,
-    print_table,
-    say,
-)
+from makeway.cli.common import chosen_partition, client_options, current_client, print_json, print_table, say
 from makeway_protocol.control import PartitionStatus
 from makeway_protocol.durations import format_duration
 from makeway_protocol.errors import NotFound, shown, suggestion
@@ -25,8 +17,7 @@ _BAR = 20
 
 
 @click.command()
-@json_option
-@connection_options
+@client_options
 def status(as_json: bool) -> None:
     """Sum up the daemon and each partition. The exit status is 3 if one of them is not working.
 
@@ -77,8 +68,7 @@ def _summary_rows(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 @click.command()
-@json_option
-@connection_options
+@client_options
 def queues(as_json: bool) -> None:
     """Show the queue tree, with what each queue uses, is guaranteed and may have.
 
@@ -108,8 +98,7 @@ def queues(as_json: bool) -> None:
 @click.command()
 @click.option("--queue", "-q", metavar="PATH", help="Only this queue and those below it.")
 @click.option("--user", "-u", metavar="NAME", help="Only this user.")
-@json_option
-@connection_options
+@client_options
 def usage(queue: str | None, user: str | None, as_json: bool) -> None:
     """Show resource-hours by queue and user. "Recent" is what still counts for fair share, after decay.
 

@@ -6,14 +6,7 @@ import click
 import msgspec
 
 from makeway.blocking import Client
-from makeway.cli.common import (
-    chosen_partition,
-    complete_job,
-    complete_node,
-    connection_options,
-    current_client,
-    json_option,
-)
+from makeway.cli.common import chosen_partition, client_options, complete_job, complete_node, current_client
 from makeway.cli.values import parse_number
 from makeway_protocol.describe import event_line
 from makeway_protocol.errors import Invalid, shown, suggestion
@@ -29,8 +22,7 @@ from makeway_protocol.events import EVENT_TYPES
 @click.option("--job", "-j", metavar="JOB", shell_complete=complete_job, help="Only events about this job.")
 @click.option("--queue", "-q", metavar="PATH", help="Only this queue and those below it.")
 @click.option("--node", metavar="NODE", shell_complete=complete_node, help="Only events about this node.")
-@json_option
-@connection_options
+@client_options
 def tail(
     after: tuple[str, ...],
     replay_all: bool,

@@ -2,14 +2,13 @@
 
 import click
 
-from makeway.cli.common import complete_job, connection_options, current_client, json_option, print_json
+from makeway.cli.common import client_options, complete_job, current_client, print_json
 from makeway_protocol.explain import explain
 
 
 @click.command()
 @click.argument("job", shell_complete=complete_job)
-@json_option
-@connection_options
+@client_options
 def why(job: str, as_json: bool) -> None:
     """Say why JOB waits, and who has preempted it, when and under which rule.
 
