@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -120,3 +121,13 @@ class Daemon:
             with contextlib.suppress(OSError, IndexError):
                 found[Path(f"/proc/{pid}/cmdline").read_text().split("\0")[-2]] = int(pid)
         return found
+
+    def run_first_in_workers(self, code):
+        """Python that each worker runs as it starts, to bring about a fault. Call it before `start`."""
+        guard = "import sys\nif 'makeway_daemon.service.worker' in sys.orig_argv:\n"
+        (self.folder / "sitecustomize.py").write_text(guard + textwrap.indent(textwrap.dedent(code), "    "))
+        self.environment["PYTHONPATH"] = str(self.folder)
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,15 +1,17 @@
 """A bare msgpack-RPC client, which shares no code with the SDK and neither retries nor reconnects."""
 
+import contextlib
 import itertools
 import socket
 import ssl
 import threading
+import time
 from collections import deque
 
 import msgpack
 
 from makeway_protocol.addresses import parse_address
-from makeway_protocol.errors import from_wire
+from makeway_protocol.errors import Unavailable, from_wire
 
 PATIENCE = 60
 
@@ -123,3 +125,20 @@ class Wire:
             self.unread_events += message[2]
         else:
             self.notifications.append((message[1], message[2]))
+
+    def messages_until_closed(self):
+        """Reads to the end of the connection, and returns the notifications."""
+        with contextlib.suppress(ConnectionError):
+            while True:
+                self.receive()
+        return self.notifications
+
+    def when_available(self, method, **params):
+        """Repeats the request for as long as its partition is being restarted."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                return self.call(method, **params)
+            except Unavailable:
+                assert time.monotonic() < deadline, "the partition did not come back"
+                time.sleep(0.02)

@@ -74,8 +74,9 @@ class Channel:
         self._socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        self._broken = True
+        self._broken, self.backlog = True, 0
         self._socket.close()
+        self._signal.changed()
 
     def _send_now(self, data: bytes | bytearray | memoryview) -> int:
         try:

@@ -67,7 +67,8 @@ class Connection:
                     await self._serve()
                 finally:
                     self._unsubscribe()
-                with trio.move_on_after(_FAREWELL_SECONDS):
+                # A connection that was not admitted is counted nowhere, so it must not linger.
+                with trio.move_on_after(_FAREWELL_SECONDS if self._owner else 0.1):
                     await self._channel.drained()
                 self._nursery.cancel_scope.cancel()
         finally:

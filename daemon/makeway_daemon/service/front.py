@@ -48,7 +48,7 @@ async def _run(config: Config, path: str | None, store: Store, listeners: list[L
                     listener.open()
             except MakewayError as error:
                 nursery.cancel_scope.cancel()
-                return error
+                return MakewayError(error.message, error.details)  # final, even if it was `unavailable`
             await Front(cluster, nursery).run(listeners, signals)
     logger.info("stopped")
     return None

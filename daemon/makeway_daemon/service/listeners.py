@@ -26,7 +26,7 @@ class Listener(NamedTuple):
 
     async def accept_forever(self, on_connection: Callable[["Listener", socket.socket], None]) -> None:
         while True:
-            await trio.lowlevel.wait_readable(self.socket)
+            await trio.lowlevel.wait_readable(self.server)
             try:
                 connection, _ = self.server.accept()
             except (BlockingIOError, ConnectionError):

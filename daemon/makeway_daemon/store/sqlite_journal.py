@@ -28,6 +28,10 @@ INSERT INTO meta VALUES (NULL)
 _BATCHES_FROM = (
     "SELECT number, checksum, first_seq, last_seq, time, events, private FROM batches WHERE number >= ? ORDER BY number"
 )
+_OLDEST_BATCHES = """
+SELECT number, time, total_bytes, length(events) + length(private) FROM batches
+WHERE number <= ? ORDER BY number LIMIT ?
+"""
 # One step of trimming takes a few milliseconds.
 _TRIM_ROWS = 2_000
 _TRIM_BYTES = 4 * 2**20
@@ -50,6 +54,7 @@ class _Snapshot(NamedTuple):
 class SqliteJournal:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._write_ahead_log = Path(f"{path}-wal")
         self._lock = ExitStack()
         self._snapshot = self._draft = _Snapshot()
         self._end = _Mark()
@@ -70,7 +75,7 @@ class SqliteJournal:
         self._lock.enter_context(files.locked(self._path.with_suffix(".lock")))
         with files.explained(self._path):
             # Even a read-only connection would create the write-ahead log if there is none.
-            self._reconnect("mode=ro" if Path(f"{self._path}-wal").exists() else "immutable=1")
+            self._reconnect("mode=ro" if self._write_ahead_log.exists() else "immutable=1")
             files.check_pages(self._database, self._path)
             if (row := self._one("SELECT * FROM snapshot")) is None:
                 raise files.damaged(self._path, "the snapshot's entry is missing")
@@ -114,6 +119,9 @@ class SqliteJournal:
                 "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -512;"
                 f"PRAGMA journal_size_limit = {16 * 2**20}"
             )
+            if self._write_ahead_log.exists():
+                # The last writer may have died between writing a batch and syncing it.
+                files.sync(self._write_ahead_log)
 
     def append(self, batch: Batch, meta: bytes | None = None) -> None:
         size = len(batch.events) + len(batch.private)
@@ -151,10 +159,9 @@ class SqliteJournal:
         self.first_time_since_snapshot = self._first_time_since_draft
 
     def trim(self, before: float, max_bytes: int) -> bool:
-        query = "SELECT number, time, total_bytes, length(events) + length(private) FROM batches WHERE number <= ?"
         last, dropped = 0, 0
         with self._transaction() as database:
-            with closing(database.execute(f"{query} LIMIT {_TRIM_ROWS}", (self._snapshot.mark.number,))) as rows:
+            with closing(database.execute(_OLDEST_BATCHES, (self._snapshot.mark.number, _TRIM_ROWS))) as rows:
                 for number, time, total_bytes, size in rows:
                     held_from_here = self._end.total_bytes - total_bytes + size
                     if dropped >= _TRIM_BYTES or (time >= before and held_from_here <= max_bytes):
