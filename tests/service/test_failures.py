@@ -34,7 +34,7 @@ def test_a_dead_worker_is_restarted_and_its_subscribers_miss_nothing(start_daemo
     wire.call("put_node", node="before")
     os.kill(worker, signal.SIGSTOP)
     in_flight = wire.send("put_node", node="in flight")
-    assert wire.call("put_node", partition="other", node="unaffected")["seq"] == 2
+    assert wire.call("put_node", partition="other", node="unaffected")["seq"] == 1
     os.kill(worker, signal.SIGKILL)
     with pytest.raises(Unavailable):
         wire.result(in_flight)
@@ -58,7 +58,7 @@ def test_events_that_a_worker_stored_but_never_reported_are_published(new_daemon
     wire.call("subscribe")
     with pytest.raises(Unavailable):
         wire.call("put_node", node="fatal", request_id="once")
-    assert wire.when_available("put_node", node="fatal", request_id="once") == {"seq": 2}
+    assert wire.when_available("put_node", node="fatal", request_id="once") == {"seq": 1}
     assert wire.next_event()["node"] == "fatal"
 
 

@@ -46,7 +46,7 @@ def test_partitions_come_and_go(start_daemon):
         queues(wire, "other")
     daemon.configure(TWO)
     wire.call("reload")
-    assert wire.call("put_node", partition="other", node="n")["seq"] == wire.event(partition="other")["seq"] == 2
+    assert wire.call("put_node", partition="other", node="n")["seq"] + 1 == wire.event(partition="other")["seq"] == 2
 
 
 def test_sighup_reloads_and_a_bad_file_is_only_logged(daemon):

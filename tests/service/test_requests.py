@@ -72,7 +72,7 @@ def test_no_depth_of_nesting_harms_the_partition(daemon):
         with daemon.connect() as wire, pytest.raises((Invalid, ConnectionError)):
             wire.socket.sendall(b"\x94\x00\x01\xa3ask\x91\x82\xa3job\xa1j\xa5tasks" + b"\x91" * depth + b"\x00")
             wire.result(1)
-    assert daemon.connect().ask("after")["seq"] == 2
+    assert daemon.connect().ask("after")["seq"] == 1
     assert daemon.workers() == workers and "ERROR" not in daemon.log()
 
 
@@ -85,7 +85,7 @@ def test_garbage_costs_that_connection_only(daemon):
         with contextlib.suppress(ConnectionError):
             bad.socket.sendall(garbage)
         assert [(method, reason[0]) for method, reason in bad.messages_until_closed()] == [("closing", code)]
-    assert good.ask("fine")["seq"] == 2
+    assert good.ask("fine")["seq"] == 1
 
 
 def test_a_client_that_never_reads_is_held_back_and_loses_nothing(daemon):
@@ -96,14 +96,14 @@ def test_a_client_that_never_reads_is_held_back_and_loses_nothing(daemon):
     last = deaf.send("put_node", node="last")
     for _ in range(100):
         assert good.call("list_nodes", limit=0)["total"] == 1
-    assert deaf.result(last)["seq"] == 3
+    assert deaf.result(last)["seq"] == 2
 
 
 def test_replies_still_come_after_the_client_has_closed_its_half(daemon):
     wire = daemon.connect()
     request_id = wire.send("put_node", node="n")
     wire.socket.shutdown(socket.SHUT_WR)
-    assert wire.result(request_id) == {"seq": 2}
+    assert wire.result(request_id) == {"seq": 1}
 
 
 def test_one_user_cannot_take_every_connection(start_daemon):

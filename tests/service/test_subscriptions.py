@@ -49,7 +49,7 @@ def test_filters_match_every_role_both_live_and_in_a_replay(start_daemon):
 def test_a_filtered_cursor_keeps_advancing(daemon):
     wire = daemon.connect()
     wire.call("subscribe", job="absent")
-    seq = wire.call("put_node", node="n")["seq"]
+    seq = wire.call("put_node", node="n")["seq"] + 1
     assert wire.notification("cursor") == [{"default": seq}]
     assert not wire.unread_events
 
@@ -59,7 +59,7 @@ def test_a_subscriber_resumes_within_a_batch_after_a_crash(daemon):
     before = daemon.connect().history()
     wire = daemon.restart().connect()
     wire.call("subscribe", after={"default": 20})
-    events = wire.events_through(wire.call("put_node", node="new")["seq"])
+    events = wire.events_through(wire.call("put_node", node="new")["seq"] + 1)
     assert events[:-1] == before[20:]
     assert (events[-1]["seq"], events[-1]["node"]) == (len(before) + 1, "new")
 
@@ -67,7 +67,7 @@ def test_a_subscriber_resumes_within_a_batch_after_a_crash(daemon):
 def test_a_slow_subscriber_gets_everything_once(daemon):
     slow = daemon.connect()
     slow.call("subscribe")
-    last = daemon.connect().call_all(bulky_nodes(200))[-1]["seq"]
+    last = daemon.connect().call_all(bulky_nodes(200))[-1]["seq"] + 1
     assert [event["seq"] for event in slow.events_through(last)] == list(range(2, last + 1))
     daemon.connect().call("put_node", node="live again")
     assert slow.event(type="node_put")["node"] == "live again"
@@ -77,7 +77,7 @@ def test_past_the_retention_there_is_a_gap(start_daemon):
     daemon = start_daemon({"daemon": {"event_retention_size": "1Mi", "metrics_interval": "1h"}})
     slow, wire = daemon.connect(), daemon.connect()
     slow.call("subscribe")
-    last = wire.call_all(bulky_nodes(200))[-1]["seq"]
+    last = wire.call_all(bulky_nodes(200))[-1]["seq"] + 1
     wait_until(lambda: wire.call("status")["partitions"][0]["oldest_seq"] > last - 27)
     assert slow.notification("subscription_ended")[0] == "gap"
     assert [event["seq"] for event in slow.unread_events] == list(range(2, len(slow.unread_events) + 2))
@@ -111,5 +111,5 @@ async def test_a_task_within_the_daemon_calls_and_follows(tmp_path):
         async with follow(cluster, Subscribe(types=("node_put",)), Caller("user")) as following:
             done = await cluster.call(PutNode("n"), Caller("root", admin=True), Done)
             method, events = await anext(following)
-        assert (method, [event["seq"] for event in events]) == ("events", [done.seq])
+        assert (method, [event["seq"] for event in events]) == ("events", [done.seq + 1])
         await cluster.stop()

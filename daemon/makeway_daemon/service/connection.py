@@ -26,7 +26,7 @@ _ANONYMOUS_MESSAGE_BYTES = 4_096
 _FAREWELL_SECONDS = 5
 _NOBODY = Caller("")
 
-_read_notification = msgspec.msgpack.Decoder(tuple[Literal[2], str, msgspec.Raw]).decode
+_read_notification = msgspec.msgpack.Decoder(tuple[Literal[2], msgspec.Raw, msgspec.Raw]).decode
 
 
 class Connection:
