@@ -129,7 +129,8 @@ def quota_limit(shortage: QuotaShortage) -> str:
 def _evaluation(event: events.Evaluation) -> str:
     parts = [f"{'adopted' if event.adopted else 'starts'} {_spots(event.placed)}"] if event.placed else []
     for task, blocked in list(event.blocked.items())[:_SHOWN]:
-        parts.append(f"waits with {blocked.pending} of {blocked.count} {task}: {_main_cause(blocked)}")
+        which = f"{blocked.pending} of {blocked.count}{'' if task == 'main' else f' in {task}'}"
+        parts.append(f"waits ({which}): {_main_cause(blocked)}")
     return "; ".join(parts) or "no longer waits"
 
 

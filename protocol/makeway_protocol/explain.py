@@ -11,10 +11,11 @@ from makeway_protocol.text import WAITING_FOR, columns, counted, printable, some
 
 _EVICTIONS_SHOWN = 5
 
+# The rules whose names do not speak for themselves.
 _RULES = {
-    "priority": "it has a higher priority in the same queue",
     "task_priority": "another of its own tasks has a higher priority",
     "reclaim": "that queue took back room that this one had borrowed",
+    "fair_share": "this queue had more than its weighted share",
     "required_node": "it is system work that must run on that node",
     "quota": "the queue was over its max",
 }
@@ -69,8 +70,8 @@ def blocked_lines(blocked: Blocked, now: float) -> Iterator[str]:
         yield f"  {blocked.note or WAITING_FOR[blocked.reason]}"
     if held_back:
         return  # room is not what it waits for
-    if blocked.gang_missing:
-        yield f"  gang: {blocked.gang_missing:,} more must start together, or none does"
+    if blocked.gang_missing > 1 and blocked.reason != "gang":  # otherwise the note has said it
+        yield f"  gang: {blocked.gang_missing:,} instances must start together, or none does"
     for quota in blocked.quota_exhausted:
         needs, short = (format_quantity(quota.resource, amount) for amount in (quota.needs, quota.shortfall))
         yield f"  quota: {quota_limit(quota)}; this needs {needs}, which is {short} too many"
@@ -84,8 +85,8 @@ def blocked_lines(blocked: Blocked, now: float) -> Iterator[str]:
 
 
 def eviction_line(eviction: Eviction, now: float) -> str:
-    where = f"{counted(eviction.allocations, 'allocation')}{',' if eviction.allocations > 1 else ''}"
-    where += f" {'the first ' if eviction.allocations > 1 else ''}on {eviction.node}"
+    others = f" and {eviction.allocations - 1:,} more" if eviction.allocations > 1 else ""
+    where = f"an allocation on {eviction.node}{others}"
     when = f"{_ago(eviction.time, now)} ({local_time(int(eviction.time))})"
     if eviction.reason == "drain":
         return f"moved {when} because the node was drained: {where}"
@@ -94,7 +95,7 @@ def eviction_line(eviction: Eviction, now: float) -> str:
     else:
         by = f" by a cut of {eviction.by_queue}" if eviction.by_queue else ""
     rule = f" ({_RULES[eviction.reason]})" if eviction.reason in _RULES else ""
-    return f"preempted {when}{by}: {where}. Rule: {eviction.reason}{rule}"
+    return f"preempted {when}{by}, rule {eviction.reason}{rule}: {where}"
 
 
 def _nodes(blocked: Blocked) -> str:
@@ -126,7 +127,8 @@ def _shortage(shortage: Shortage) -> str:
             return f"{needs}, none free"
         return f"{needs}, at most {format_quantity(shortage.dimension, shortage.most_free)} free ({shortage.node})"
     if shortage.held_by:
-        return f"held by {shortage.held_by}"
+        waited = shortage.dimension == "reserved"
+        return f"for {shortage.held_by}, which has waited longer" if waited else f"held by {shortage.held_by}"
     return f"reserved on {shortage.node}" if shortage.dimension.startswith("port ") and shortage.node else ""
 
 

@@ -86,7 +86,7 @@ def test_why_names_filters_shortages_holders_and_protections(cli):
 def test_why_explains_a_quota_and_a_gang(cli):
     cli("nodes add n1 --gpu 8")
     assert "capped uses 0 of a max of 2 gpu; this needs 3, which is 1 too many" in cli("ask over -q capped --gpu 3")
-    assert "gang: 3 more must start together" in cli("ask wide --gpu 4 -n 3 --gang")
+    assert "the gang needs 3 at once; there is room for at most 2" in cli("ask wide --gpu 4 -n 3 --gang")
 
 
 def test_a_dry_run_foretells_the_preemption_that_why_then_recalls(cli):
@@ -96,7 +96,7 @@ def test_a_dry_run_foretells_the_preemption_that_why_then_recalls(cli):
     assert "would wait" in cli("ask bold --gpu 2 --dry-run", status=4)
     assert "preempted" not in cli("why meek")
     assert "victims are leaving" in cli("ask bold --gpu 1 --timeout 0", status=4)
-    assert re.search(r"preempted .* by bold in default: 1 allocation on n1. Rule: priority", cli("why meek"))
+    assert re.search(r"preempted .* by bold in default, rule priority: an allocation on n1", cli("why meek"))
 
 
 def test_drain_and_undo(cli):

@@ -1,5 +1,6 @@
 """The `makeway` command: finds a subcommand, and turns its errors into a message and an exit status."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -78,3 +79,5 @@ class _LazyGroup(click.Group):
 @click.version_option(package_name="makeway", message="makeway %(version)s")
 def main(address: str | None) -> None:
     """A scheduler for teams that share machines and GPUs."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal's encoding
