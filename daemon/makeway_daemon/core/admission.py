@@ -110,7 +110,9 @@ def _given_options(ask: Ask) -> dict[str, Any]:
     )
     if values == _NONE_GIVEN:
         return {}
-    given: dict[str, Any] = {key: value for key in JobSpec.__struct_fields__ if (value := getattr(ask, key)) is not None}
+    given: dict[str, Any] = {
+        key: value for key in JobSpec.__struct_fields__ if (value := getattr(ask, key)) is not None
+    }
     for key in ("time_limit", "lease"):
         if key in given:
             given[key] = _positive_duration(given[key], key)

@@ -1,10 +1,9 @@
-"""Requests about nodes, and what follows when a node goes silent or is drained."""
+"""Requests about nodes, and the clearing of a drained one."""
 
 from makeway_daemon.core.lifecycle import Lifecycle, by_job
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.shapes import parse_needs
-from makeway_daemon.core.state.timers import Timer
 from makeway_protocol import limits
 from makeway_protocol.durations import parse_duration
 from makeway_protocol.errors import Invalid, LimitExceeded, NotFound, suggestion
@@ -13,7 +12,6 @@ from makeway_protocol.quantities import WHOLE, to_number, to_numbers
 from makeway_protocol.records import NodeSpec
 from makeway_protocol.requests import DrainNode, PutNode
 
-_MISSED_HEARTBEATS = 3
 _NAMES_COMPARED = 10_000
 
 
@@ -23,10 +21,6 @@ def find_node(cluster: Cluster, name: str) -> Node:
         hint = suggestion(name, nodes) if len(nodes) <= _NAMES_COMPARED else ""
         raise NotFound(f"there is no node {name!r}{hint}", {"field": "node"})
     return nodes[name]
-
-
-def heartbeat_interval(node_timeout: float) -> float:
-    return min(2.0, node_timeout / (2 * _MISSED_HEARTBEATS))
 
 
 def check_device_count(name: str, amount: int, field: str) -> None:
@@ -83,7 +77,7 @@ def drain_node(life: Lifecycle, request: DrainNode) -> None:
     node, deadline = find_node(life.cluster, request.node), None
     if request.deadline is not None and not request.undo:
         deadline = life.cluster.now + parse_duration(request.deadline, "deadline")
-    _set_state(life, node, node.silent, not request.undo, deadline)
+    set_state(life, node, node.silent, not request.undo, deadline)
 
 
 def clear_drained(life: Lifecycle, node: Node) -> None:
@@ -94,30 +88,7 @@ def clear_drained(life: Lifecycle, node: Node) -> None:
         life.give_notice(job, job.members() if whole else seats, "drain", "preempted", job.spec.requeue)
 
 
-def heard_from(life: Lifecycle, node: Node, node_timeout: float | None) -> None:
-    """Without a timeout, as in a simulation, nobody listens for heartbeats."""
-    _set_state(life, node, False, node.draining, node.drain_deadline)
-    listen_for(life.cluster, node, node_timeout)
-
-
-def listen_for(cluster: Cluster, node: Node, node_timeout: float | None) -> None:
-    if node.spec.agent is None or node_timeout is None:
-        cluster.timers.cancel(Timer.NODE, node)
-    else:
-        patience = node_timeout if node.silent else _MISSED_HEARTBEATS * heartbeat_interval(node_timeout)
-        cluster.timers.set(Timer.NODE, node, cluster.now + patience)
-
-
-def heard_nothing(life: Lifecycle, node: Node, node_timeout: float) -> None:
-    """The timeout runs from when the node is found silent, which leaves its agent time to stop the work first."""
-    if node.silent:
-        remove_node(life, node, timed_out=True)
-    else:
-        _set_state(life, node, True, node.draining, node.drain_deadline)
-        listen_for(life.cluster, node, node_timeout)
-
-
-def _set_state(life: Lifecycle, node: Node, silent: bool, draining: bool, deadline: float | None) -> None:
+def set_state(life: Lifecycle, node: Node, silent: bool, draining: bool, deadline: float | None) -> None:
     if (node.silent, node.draining, node.drain_deadline) != (silent, draining, deadline):
         life.ledger.publish(NodeState(*life.ledger.head(), node.name, silent, draining, deadline))
         life.check_node_holds(node)

@@ -1,12 +1,16 @@
 """Numbers the events, and applies each to the state as it is published."""
 
-from makeway_daemon.core.private import PrivateRecord
-from makeway_daemon.core.state.changes import CHANGES
+from collections import OrderedDict
+
+from makeway_daemon.core.private import PrivateRecord, Receipt
+from makeway_daemon.core.state.changes import apply
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_protocol.events import AnyEvent, Evaluation, JobEvent
 from makeway_protocol.records import Blocked, Placed, Victim
 from makeway_protocol.requests import JobState
+
+_RECEIPTS_KEPT = 100_000
 
 
 class Ledger:
@@ -15,6 +19,7 @@ class Ledger:
         self.seq = 0
         self.events: list[AnyEvent] = []
         self.private: list[PrivateRecord] = []
+        self.receipts = OrderedDict[tuple[str, str], Receipt]()
         self.placed: dict[Job, list[Placed]] = {}
         """Started and not yet published, so that a job's instances share one event."""
 
@@ -29,10 +34,15 @@ class Ledger:
         return *self.head(), job.name, job.queue.path, "pending"
 
     def publish(self, event: AnyEvent) -> None:
-        CHANGES[type(event)](self.cluster, event)
+        apply(self.cluster, event)
         if isinstance(event, JobEvent):
             event.state = self.cluster.jobs[event.job].state
         self.events.append(event)
+
+    def remember(self, receipt: Receipt) -> None:
+        self.receipts[receipt.user, receipt.request_id] = receipt
+        if len(self.receipts) > _RECEIPTS_KEPT:
+            self.receipts.popitem(last=False)
 
     def start(self, task: Task, seats: list[Seat], indexes: list[int] | None = None) -> None:
         """Starts instances at once. Their evaluation follows before any other event."""
@@ -60,5 +70,13 @@ class Ledger:
 def describe_victim(seat: Seat, reason: str, deadline: float) -> Victim:
     task, job = seat.task, seat.task.job
     return Victim(
-        seat.id, job.name, task.spec.name, seat.index, job.queue.path, seat.node.name, task.shape.public, reason, deadline
+        seat.id,
+        job.name,
+        task.spec.name,
+        seat.index,
+        job.queue.path,
+        seat.node.name,
+        task.shape.public,
+        reason,
+        deadline,
     )

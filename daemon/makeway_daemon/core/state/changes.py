@@ -8,7 +8,7 @@ from makeway_daemon.core.settings import PartitionSettings, parse_partition
 from makeway_daemon.core.state.clock import shift
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Departure, Job, Report, Seat, Task
-from makeway_daemon.core.state.queues import Account, Queue, arrange
+from makeway_daemon.core.state.queues import Queue, arrange
 from makeway_daemon.core.state.shapes import Shape, Shapes, parse_needs
 from makeway_daemon.core.state.timers import Timer
 from makeway_daemon.core.vectors import add
@@ -22,7 +22,7 @@ _PAST_KEPT = 10_000
 
 
 def new_job(cluster: Cluster, name: str, leaf: Queue, user: str, priority: int, spec: JobSpec) -> Job:
-    account = leaf.accounts.get(user) or leaf.accounts.setdefault(user, Account(leaf, user))
+    account = leaf.account(user)
     cluster.arrivals += 1
     job = cluster.jobs[name] = Job(name, cluster.arrivals, account, leaf, priority, priority, spec, cluster.now)
     count_unfinished(cluster, job, 1)
@@ -66,8 +66,7 @@ def put_task(cluster: Cluster, job: Job, spec: TaskSpec, shape: Shape) -> Task:
 def _reopen(cluster: Cluster, job: Job) -> None:
     job.outcome = job.ended = job.reason = None
     job.queue = leaf = cluster.queues[job.queue.path]
-    user = job.account.user
-    job.account = leaf.accounts.get(user) or leaf.accounts.setdefault(user, Account(leaf, user))
+    job.account = leaf.account(job.account.user)
     del cluster.ended[job]
     count_unfinished(cluster, job, 1)
 
@@ -355,7 +354,11 @@ def _quota(cluster: Cluster, event: events.Quota) -> None:
         queue.over_since = cluster.now if event.status == "over" else None
 
 
-CHANGES: dict[type, Callable[[Cluster, Any], None]] = {
+def apply(cluster: Cluster, event: events.AnyEvent) -> None:
+    _CHANGES[type(event)](cluster, event)
+
+
+_CHANGES: dict[type, Callable[[Cluster, Any], None]] = {
     events.Submitted: _submitted,
     events.Evaluation: _evaluation,
     events.Released: _released,

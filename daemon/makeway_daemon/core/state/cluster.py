@@ -1,6 +1,6 @@
 """A partition's state, and the changes to its seats. The same methods run live and in recovery."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 
 from makeway_daemon.core.histograms import Tally
 from makeway_daemon.core.settings import PartitionSettings, parse_partition
@@ -8,7 +8,7 @@ from makeway_daemon.core.state.columns import Columns
 from makeway_daemon.core.state.jobs import Departure, Job, Seat, Task
 from makeway_daemon.core.state.nodes import Node, Nodes
 from makeway_daemon.core.state.queues import Queue, Tier, arrange
-from makeway_daemon.core.state.shapes import Shapes
+from makeway_daemon.core.state.shapes import Shape, Shapes
 from makeway_daemon.core.state.timers import Timer, Timers
 from makeway_daemon.core.vectors import add
 
@@ -27,13 +27,16 @@ class Cluster:
         self.shapes = Shapes(self.settings.devices)
         self.timers = Timers()
         self.jobs: dict[str, Job] = {}
-        self.ended: dict[Job, None] = {}
+        self.ended = OrderedDict[Job, None]()
         self.unfinished_by_user: dict[str, int] = {}
         self.allocations: dict[int, Seat] = {}
         self.holders: dict[Job, None] = {}
+        self.held_shapes = Counter[Shape]()
         self.tiers: list[Tier | None] = []
         self._vacant_tiers: list[int] = []
         self.leaving = 0
+        self.version = 0
+        """Rises with every change to a seat, other than a trial."""
         self.arrivals = 0
         self.last_allocation = 0
         self.evictions = Counter[str]()
@@ -129,6 +132,14 @@ class Cluster:
         task.requeue(seat.index, seat.since)
         self.stirred[task.job] = None
 
+    def is_of_age(self, seat: Seat) -> bool:
+        """Whether it has run for `min_runtime`. If not, whoever wanted it gets another try when it has."""
+        of_age_at = seat.since + seat.task.job.queue.policy.min_runtime
+        if of_age_at <= self.now or not seat.id:
+            return True
+        self.timers.set_if_sooner(Timer.COMING_OF_AGE, None, of_age_at)
+        return False
+
     def free(self, node: Node) -> None:
         self.nodes.touch(node)
         self.freed[node] = None
@@ -155,6 +166,7 @@ class Cluster:
         self.stir(job)
 
     def _count_in_tier(self, seat: Seat, sign: int) -> None:
+        self.version += 1
         tier = self._tier(seat.task) if sign > 0 else seat.task.tier
         assert tier
         if seat.id:
@@ -177,10 +189,14 @@ class Cluster:
         self.nodes.touch(seat.node)
         self._count_job(task.job, 0, sign)
         self._tier(task).held += sign
+        self.held_shapes[task.shape] += sign
+        if not self.held_shapes[task.shape]:
+            del self.held_shapes[task.shape]
         for meter in task.job.account.meters:
             add(meter.held, task.shape.items, sign)
 
     def _count_job(self, job: Job, allocated: int, held: int) -> None:
+        self.version += 1
         was_active = job.allocated + job.held > 0
         job.allocated += allocated
         job.held += held

@@ -14,7 +14,7 @@ _CACHED_MASKS = 256
 _CACHED_LABELS = 256
 
 
-class _Column:
+class Column:
     __slots__ = ("changes", "values")
 
     def __init__(self, dtype: type) -> None:
@@ -41,7 +41,7 @@ class Categories:
 
     def __init__(self, nodes: Nodes, read: Callable[[Node], object]) -> None:
         self._nodes, self._read = nodes, read
-        self._column = _Column(np.int32)
+        self._column = Column(np.int32)
         self._epoch = -1
         self._codes: Array = np.zeros(0, np.int32)
         self._code_of: dict[object, int] = {None: 0}
@@ -69,7 +69,7 @@ class Categories:
 class Columns:
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
-        self._amounts: dict[tuple[str, str], _Column] = {}
+        self._amounts: dict[tuple[str, str], Column] = {}
         self._labels: dict[str, Categories] = {}
         self._states = Categories(nodes, lambda node: node.state if nodes.is_present(node) else None)
         self._taints = Categories(nodes, lambda node: node.spec.taints or None)
@@ -102,6 +102,9 @@ class Columns:
     def present(self) -> Array:
         result: Array = self._states.codes() != 0
         return result
+
+    def count_states(self) -> dict[str, int]:
+        return {state: int(np.count_nonzero(self._states.among((state,)))) for state in ("ready", "draining", "silent")}
 
     def eligible(self, node_filter: Filter) -> Array:
         """Which nodes pass. The result is shared: do not write to it."""
@@ -169,5 +172,5 @@ class Columns:
     def _amount(self, view: str, name: str, read: Callable[[Node], int]) -> Array:
         if name not in self.nodes.capacity:
             return np.zeros(len(self.nodes.by_index), np.int64)
-        column = self._amounts.get((view, name)) or self._amounts.setdefault((view, name), _Column(np.int64))
+        column = self._amounts.get((view, name)) or self._amounts.setdefault((view, name), Column(np.int64))
         return column.current(self.nodes, read)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from makeway_daemon.core.settings import PartitionSettings, QueueSettings, Vector, parent_path
 
 if TYPE_CHECKING:
+    from makeway_daemon.core.placement.reservations import Reservation
     from makeway_daemon.core.state.jobs import Job
 
 TierKey = tuple[int, int, bool, frozenset[str]]
@@ -57,6 +58,7 @@ class Meter:
         self.leaving: Vector = {}
         self.held: Vector = {}
         self.active_jobs = 0
+        self.reservations: list[Reservation] = []
 
     def staying(self, name: str) -> int:
         return self.used.get(name, 0) - self.leaving.get(name, 0)
@@ -106,6 +108,9 @@ class Queue(Meter):
         self.guaranteed = settings.guaranteed
         self.max, self.max_jobs, self.half_life = settings.max, settings.max_jobs, settings.policy.usage_half_life
         self.shielded = self.policy.system or not self.policy.preemptible
+
+    def account(self, user: str) -> Account:
+        return self.accounts.get(user) or self.accounts.setdefault(user, Account(self, user))
 
     def contains(self, other: Queue) -> bool:
         depth = len(self.chain)

@@ -1,6 +1,6 @@
 """What is free on one node. Placement, preemption and explanations all ask this one class whether an instance fits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Room:
         """What is free in both."""
         free = {name: min(amount, other.free.get(name, 0)) for name, amount in self.free.items()}
         shares = {name: list(map(min, row, other.shares[name])) for name, row in self.shares.items()}
-        lost = sum(map(self._is_dynamic, other.taken - self.taken)) if other.taken else 0
+        lost = self.count_dynamic(other.taken - self.taken) if other.taken else 0
         return Room(free, shares, self.taken | other.taken, self.dynamic_free - lost, self.layout)
 
     def fits(self, shape: Shape) -> bool:
@@ -113,12 +113,12 @@ class Room:
                 picked[name] = [row.index(preferred if preferred in fitting else min(fitting))] if fitting else []
         return picked or None
 
-    def pick_ports(self, shape: Shape, given: Ports = None) -> Ports:
+    def pick_ports(self, shape: Shape, given: Ports = None, avoid: Collection[int] = ()) -> Ports:
         if not shape.ports:
             return None
         ports, span = shape.ports | (given or {}), self.layout.dynamic_ports
         # Starting past the ports in use finds a free one at once, however many there are.
-        start, fixed = min(len(self.taken), len(span)), set(ports.values())
+        start, fixed = min(len(self.taken), len(span)), {*ports.values(), *avoid}
         spare = (port for port in chain(span[start:], span[:start]) if port not in fixed and self.is_free(port))
         return {label: port or next(spare, 0) for label, port in ports.items()}
 
@@ -135,13 +135,35 @@ class Room:
             claimed = claims_of(shape, ports)
             changed = claimed - self.taken if sign > 0 else claimed & self.taken
             self.taken ^= changed
-            self.dynamic_free -= sum(map(self._is_dynamic, changed)) * sign
+            self.dynamic_free -= self.count_dynamic(changed) * sign
 
     def seat(self, shape: Shape) -> tuple[Devices, Ports]:
         """Takes room for one instance, as far as there is any."""
         devices, ports = self.pick_devices(shape), self.pick_ports(shape)
         self.take(shape, devices, ports)
         return devices, ports
+
+    def seat_all(self, shapes: list[Shape]) -> tuple[list[tuple[Devices, Ports]], list[str]]:
+        """The devices and ports that several instances would get, and what is short. Takes nothing."""
+        room, short = self.copy(), list[str]()
+        places: list[tuple[Devices, Ports]] = [(None, None)] * len(shapes)
+
+        def hardest_first(position: int) -> tuple[list[int], int]:
+            shape = shapes[position]
+            return [-shape.needs.get(name, 0) for name in self.shares], shape.dynamic - len(shape.ports)
+
+        static = {port for shape in shapes for port in shape.ports.values() if port}
+        for position in sorted(range(len(shapes)), key=hardest_first):
+            shape = shapes[position]
+            short += room.lacks(shape)
+            places[position] = devices, ports = room.pick_devices(shape), room.pick_ports(shape, avoid=static)
+            if ports and not all(ports.values()):
+                short.append(DYNAMIC_PORTS)
+            room.take(shape, devices, ports)
+        return places, short
+
+    def holds_all(self, shapes: list[Shape]) -> bool:
+        return self.fits(shapes[0]) if len(shapes) == 1 else not self.seat_all(shapes)[1]
 
     def set_aside(self, shape: Shape) -> None:
         """Keeps for an instance as much of what it needs as is free so far."""
@@ -152,8 +174,8 @@ class Room:
         }
         self.take(shape, devices, self.pick_ports(shape))
 
-    def count_dynamic(self, ports: Ports) -> int:
-        return sum(map(self._is_dynamic, ports.values())) if ports else 0
+    def count_dynamic(self, claimed: set[int | str]) -> int:
+        return sum(map(self._is_dynamic, claimed))
 
     def _is_dynamic(self, port: int | str) -> bool:
         return isinstance(port, int) and port in self.layout.dynamic_ports and port not in self.layout.reserved_ports

@@ -51,8 +51,8 @@ class Shapes:
     def of(self, task: Task | TaskSpec, agent_for: str | None, token: str | None, position: int = 0) -> Shape:
         """Raises Invalid. `position` is the task's in its ask, for the message."""
         key = (
-            task.resources and tuple(task.resources.items()) or None,
-            task.ports and tuple(task.ports.items()) or None,
+            (task.resources and tuple(task.resources.items())) or None,
+            (task.ports and tuple(task.ports.items())) or None,
             task.constraints,
             task.prefer,
             task.tolerations,

@@ -18,9 +18,9 @@ class Timer(IntEnum):
     BACKOFF = 6
     DELAY = 7
     COMING_OF_AGE = 8
-    ROUND = 9
+    RESERVE = 9
+    ROUND = 10
     """Only asks for a round; the subject says whose timer it is."""
-    RETENTION = 10
 
 
 _Entry = tuple[float, Timer, int, Any]

@@ -1,0 +1,49 @@
+"""Publishes evaluations: what has started, and who is blocked in a way not yet told."""
+
+from makeway_daemon.core.explaining.explainer import Explainer
+from makeway_daemon.core.ledger import Ledger
+from makeway_daemon.core.placement.reservations import Reservations
+from makeway_daemon.core.preemption.census import Census
+from makeway_daemon.core.state.changes import reports
+from makeway_daemon.core.state.jobs import Job
+from makeway_daemon.core.waiting.backlog import Backlog
+
+_EXPLANATION_WORK = 10
+
+
+class Reporter:
+    def __init__(self, ledger: Ledger, census: Census, backlog: Backlog, reservations: Reservations) -> None:
+        self.ledger = ledger
+        self.explainer = Explainer(census, backlog, reservations)
+        self.unreported: dict[Job, None] = {}
+        self.blocked: dict[Job, None] = {}
+
+    def publish(self, work: float, exact: bool) -> bool:
+        """Only when nothing is awake, so that whatever still waits is blocked. Returns whether any are left."""
+        ledger, explainer = self.ledger, self.explainer
+        jobs, computed = list(ledger.placed | self.unreported), explainer.computed
+        for position, job in enumerate(jobs):
+            if job.waiting or job in self.blocked:
+                self._report(job, exact)
+                work -= 2
+                if work < _EXPLANATION_WORK * (explainer.computed - computed):
+                    self.unreported = dict.fromkeys(jobs[position + 1 :])
+                    ledger.flush()
+                    return bool(self.unreported)
+            elif job in ledger.placed:
+                job.reported = ()
+                ledger.evaluate(job, {})
+        self.unreported = {}
+        return False
+
+    def _report(self, job: Job, exact: bool) -> None:
+        blocked = self.explainer.blocked(job, exact)
+        told, job.reported = job.reported, reports(blocked)
+        if blocked:
+            self.blocked[job] = None
+        else:
+            self.blocked.pop(job, None)
+        if job in self.ledger.placed or (blocked and [one[:3] for one in told] != [one[:3] for one in job.reported]):
+            self.ledger.evaluate(job, blocked)
+        else:
+            job.reported = told if blocked else ()
