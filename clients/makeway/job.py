@@ -9,7 +9,7 @@ from makeway.operations import Operations
 from makeway.options import AskOptions, build_ask
 from makeway.waiting import Deadline
 from makeway_protocol import events
-from makeway_protocol.errors import Gap, MakewayError
+from makeway_protocol.errors import Gap, MakewayError, Unavailable
 from makeway_protocol.requests import Ask
 from makeway_protocol.results import AllocationInfo, Done, JobInfo
 
@@ -55,7 +55,10 @@ class AsyncJob:
     async def attach(cls, client: Operations, job: str, partition: str) -> "AsyncJob":
         operations = client.sibling(partition)
         try:
-            return cls(operations, await operations.get_job(job))
+            followed = cls(operations, await operations.get_job(job))
+            with suppress(Unavailable, Gap):  # the first read deals with either
+                await followed._stream.open()
+            return followed
         except BaseException:
             operations.close()
             raise
@@ -80,8 +83,7 @@ class AsyncJob:
         """Word that the job must leave, or None after `timeout`. The word stands until `wait_placed` or `requeue`."""
         deadline = Deadline(timeout)
         while self._interruption is None:
-            await self._listen(deadline)
-            if not deadline.left:
+            if not await self._listen(deadline) and not deadline.left:
                 break
         return self._interruption
 
@@ -131,11 +133,15 @@ class AsyncJob:
 
     async def _listen(self, deadline: Deadline) -> bool:
         """Whether anything has happened since `info`."""
+        news: list[events.AnyEvent] = []
         try:
-            news = [event for event in await self._stream.read(deadline.left) if event.seq > self.info.seq]
+            while not news and (batch := await self._stream.read(deadline.left)):
+                news = [event for event in batch if event.seq > self.info.seq]
         except Gap:
             await self._catch_up()
             return True
+        if self._stream.exhausted:
+            raise MakewayError(f"job {self.name!r} is no longer followed: its block has ended")
         for event in news:
             self._interruption = self._interruption or _interruption_in(event, self.name)
         return bool(news)

@@ -90,27 +90,32 @@ class AsyncEventStream:
 
     async def _fill(self, deadline: Deadline) -> None:
         await self._router.waits.sleep(0)  # in a long replay, other tasks still get their turn
-        await self.open()
+        if not self._router.reached:
+            await self.open()
         while not self._undelivered and not self.exhausted:
             try:
-                await self._receive(deadline)
+                if await self._receive(deadline):
+                    continue  # more may have come already, and taking that is not waiting
             except Unavailable as error:
                 self._note_failure(error)
             if not deadline.left:
                 return
 
-    async def _receive(self, deadline: Deadline) -> None:
+    async def _receive(self, deadline: Deadline) -> bool:
+        """Whether any notification came."""
         if self._connection is None:
             await self._router.waits.sleep(min(self._next_attempt.left, deadline.left))
             if not self._next_attempt.left:
                 await self._subscribe()
-            return
+            return False
         notifications = self._connection.notifications
         if not notifications:
             await self._connection.receive(deadline)
+        came = bool(notifications)
         # What came before the end of a subscription is delivered before the error is raised.
         while notifications and not (self._undelivered and notifications[0].method == control.SUBSCRIPTION_ENDED):
             self._take(notifications.popleft())
+        return came
 
     async def _subscribe(self) -> None:
         connection = await self._router.connect(self._request.partition)

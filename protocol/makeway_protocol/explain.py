@@ -102,7 +102,9 @@ def _nodes(blocked: Blocked) -> str:
     if not blocked.nodes_evaluated:
         return "there are no nodes; `makeway nodes add` adds one"
     parts = [_filtered(name, count) for name, count in blocked.constraint_filtered.items()]
-    if blocked.nodes_exhausted:
+    if blocked.nodes_exhausted and blocked.preemption.allocations == 0:
+        parts.append(_said_of(blocked.nodes_exhausted, "lacks room though idle", "lack room though idle"))
+    elif blocked.nodes_exhausted:
         parts.append(_said_of(blocked.nodes_exhausted, "is full", "are full"))
     if (roomy := blocked.nodes_evaluated - blocked.nodes_filtered - blocked.nodes_exhausted) > 0:
         but = ", but not for the whole gang" if blocked.reason == "gang" else ""

@@ -212,4 +212,4 @@ def test_address_and_partition_stand_before_or_after_a_subcommand(cli, address):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_with_an_example(cli, command):
-    assert re.search(rf"^ +(eval .*)?makeway {command}", cli(f"{command} --help"), re.MULTILINE)
+    assert re.search(rf"^ +(eval .*|sudo )?makeway {command}", cli(f"{command} --help"), re.MULTILINE)

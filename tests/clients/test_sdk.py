@@ -23,6 +23,8 @@ def test_the_block_waits_for_room_and_ends_the_job(client):
         assert job.info.spec.lease == 60
     assert client.get_job("plain").state == "finished"
     assert client.get_node("n1").used == {}
+    with pytest.raises(makeway.MakewayError, match="its block has ended"):
+        job.wait_preempted()
 
 
 @pytest.mark.parametrize(
