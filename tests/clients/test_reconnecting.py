@@ -75,6 +75,20 @@ def test_what_a_newer_daemon_adds_is_ignored(daemon):
         assert stream.cursor["default"] >= seqs[-1]
 
 
+def test_a_stream_reports_a_gap_and_a_job_catches_up_after_one(daemon):
+    def too_late(message):
+        return [[2, "subscription_ended", ["gap", "gone", {}]] if message[:2] == [2, "events"] else message]
+
+    with relay(daemon, too_late) as address, makeway.Client(address) as client:
+        client.put_node("n1", {"cpu": 1})
+        with pytest.raises(makeway.Gap):
+            next(client.events(after=0))
+        with client.job("slow", resources={"cpu": 1}, priority=1) as job:
+            job.wait_placed(60)
+            client.ask("urgent", resources={"cpu": 1})
+            assert job.wait_preempted(60).by == "urgent"
+
+
 def test_requests_streams_jobs_and_tail_carry_on_through_a_crash(daemon):
     command = [*MAKEWAY, "tail", "--all", "--json"]
     with (
@@ -103,13 +117,11 @@ def test_requests_streams_jobs_and_tail_carry_on_through_a_crash(daemon):
 
 
 def test_a_request_gives_up_on_a_daemon_that_stays_away(daemon):
-    with makeway.Client(daemon.address, timeout=30) as client:
+    with makeway.Client(daemon.address, timeout=2) as client:
         client.status()
-        impatient = makeway.Client(daemon.address, timeout=2)
-        impatient.status()
-    daemon.kill()
-    with impatient, pytest.raises(makeway.Unreachable, match="makeway serve"):
-        impatient.status()
+        daemon.kill()
+        with pytest.raises(makeway.Unreachable, match="makeway serve"):
+            client.status()
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
