@@ -123,8 +123,8 @@ def test_tcp_needs_a_token_even_on_loopback(guarded):
             connect().call("authenticate")
         assert connect(token).call("list_nodes")["total"] == 0
     plain = guarded.connect(guarded.listening("tls").replace("tls", "tcp"))
-    with pytest.raises((ConnectionError, ValueError, TypeError)):
-        plain.call("authenticate", token=token)
+    plain.socket.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    assert plain.messages_until_closed() == []
     secret = token.rpartition("_")[2][:-1]
     assert secret not in guarded.log() and "bug" not in guarded.log()
     assert not any(secret.encode() in content for content in files_under(guarded.state_dir).values())

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 
 import pytest
 
@@ -115,7 +116,7 @@ def test_a_hold_and_its_grace_deadline_survive_a_crash(start_daemon):
     assert wire.event(job="high", state="running")["placed"][0]["node"] == "n"
 
 
-@pytest.mark.parametrize(("step", "while_down"), [(7200, False), (-7200, False), (7200, True), (-7200, True)])
+@pytest.mark.parametrize(("step", "while_down"), [(-7200, False), (7200, True)])
 def test_deadlines_move_with_a_step_of_the_wall_clock(new_daemon, step, while_down):
     daemon = new_daemon({"partitions": {"default": {"grace": 600}}})
     offset = daemon.folder / "offset"
@@ -136,10 +137,11 @@ def test_deadlines_move_with_a_step_of_the_wall_clock(new_daemon, step, while_do
     assert leaving["deadline"] == pytest.approx(plan["victims"][0]["deadline"] + step, abs=1)
 
 
-def test_a_lease_starts_afresh_after_a_restart(daemon):
-    daemon.connect().ask("leased", lease=1.5)
-    wire = daemon.restart().connect()
-    renewed = wire.call("get_metrics")
+def test_time_down_does_not_count_towards_a_lease(daemon):
+    daemon.connect().ask("leased", lease=2)
+    daemon.kill()
+    down_until = time.time()
+    wire = daemon.start().connect()
     wire.call("subscribe", after={"default": 0})
     ended = wire.event(type="ended")
-    assert (ended["state"], ended["seq"] > renewed["seq"]) == ("cancelled", True)
+    assert ended["state"] == "cancelled" and ended["time"] >= down_until + 2

@@ -122,10 +122,20 @@ def test_one_user_cannot_take_every_connection(start_daemon):
     wait_until(connect_again)
 
 
+def test_a_listing_of_a_busy_partition_is_as_of_its_seq(daemon):
+    wire = daemon.connect()
+    wire.call_all(asks(8000))
+    wire.send("put_node", node="n", resources={"cpu": 8000})
+    listing = wire.call("list_jobs")
+    states = {event.get("job"): event.get("state") for event in wire.history()[: listing["seq"]]}
+    assert [job["state"] for job in listing["jobs"]] == [states[f"j{n}"] for n in range(8000)]
+
+
 def test_plans_and_long_listings_change_nothing(daemon):
     wire = daemon.connect()
     wire.call("put_node", node="n", resources={"cpu": 1500})
     wire.call_all(asks(1500))
+    wire.call("why", job="j1499")
     listing = wire.call("list_jobs")
     assert [(job["job"], job["state"]) for job in listing["jobs"]] == [(f"j{n}", "running") for n in range(1500)]
     urgent = {"job": "urgent", "priority": 90, "tasks": [{"resources": {"cpu": 2}}]}

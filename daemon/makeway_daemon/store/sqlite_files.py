@@ -21,20 +21,16 @@ def damaged(path: Path, sign: object) -> StoreError:
     return StoreError(f"{path} is damaged ({sign}); restore it from a backup")
 
 
-def explain(path: Path, error: sqlite3.Error | OSError) -> StoreError:
-    if isinstance(error, OSError):
-        return StoreError(f"cannot use {path}: {error.strerror}")
-    if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return damaged(path, error)
-    return StoreError(f"cannot use {path}: {error}")
-
-
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
-        raise explain(path, error) from None
+    except OSError as error:
+        raise StoreError(f"cannot use {path}: {error.strerror}") from None
+    except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise damaged(path, error) from None
+        raise StoreError(f"cannot use {path}: {error}") from None
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:

@@ -25,6 +25,7 @@ INSERT INTO snapshot VALUES (0, 0, 0, 0, 0);
 CREATE TABLE meta (value BLOB);
 INSERT INTO meta VALUES (NULL)
 """
+_APPEND = "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _BATCHES_FROM = (
     "SELECT number, checksum, first_seq, last_seq, time, events, private FROM batches WHERE number >= ? ORDER BY number"
 )
@@ -127,9 +128,12 @@ class SqliteJournal:
         size = len(batch.events) + len(batch.private)
         end = _Mark(self._end.number + 1, batch.last_seq, self._end.total_bytes + size)
         row = (end.number, end.total_bytes, _checksum(batch), *batch)
-        with self._transaction() as database:
-            database.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
-            if meta is not None:
+        if meta is None:
+            with files.explained(self._path):
+                self._database.execute(_APPEND, row)
+        else:
+            with self._transaction() as database:
+                database.execute(_APPEND, row)
                 database.execute("UPDATE meta SET value = ?", (meta,))
         self._end = end
         if self.first_time_since_snapshot is None:
@@ -189,12 +193,9 @@ class SqliteJournal:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._database as database:
-                database.execute("BEGIN")
-                yield database
-        except sqlite3.Error as error:
-            raise files.explain(self._path, error) from None
+        with files.explained(self._path), self._database as database:
+            database.execute("BEGIN")
+            yield database
 
 
 def read_batches(path: Path, after: int, max_bytes: int) -> list[Batch]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -65,13 +66,9 @@ class Desk:
             self.answers.append((check.ticket, _refused(error)))
 
     def start_copies(self, now: float) -> None:
-        """Call it only when no scheduling is owed, or a copy would number events differently from the original."""
-        while self.wants_a_copy:
+        """Call it only when everything is committed."""
+        while self._waiting and self._copies < _COPIES_AT_ONCE:
             self._start_copy(*self._waiting.popleft(), now)
-
-    @property
-    def wants_a_copy(self) -> bool:
-        return bool(self._waiting) and self._copies < _COPIES_AT_ONCE
 
     def _start_copy(self, ticket: int, answer: _Slow, refuse: Callable[[MakewayError], bytes], now: float) -> None:
         def produce() -> list[bytes]:
@@ -103,7 +100,12 @@ class Desk:
     def _answer_slowly(self, request_id: int, request: Request, caller: Caller, now: float) -> bytes:
         if isinstance(request, Plan):
             return rpc.reply(request_id, rehearse_ask(self._scheduler, request, caller, now))
-        return rpc.reply(request_id, self._scheduler.handle(request, caller, now))
+        # A live read first does some of the scheduling that is owed, which the original might do differently.
+        self._scheduler.options = replace(self._scheduler.options, live=False)
+        seq = self._scheduler.seq
+        listing = self._scheduler.handle(request, caller, now)
+        assert self._scheduler.seq == seq, "a listing must be as of an event that was stored"
+        return rpc.reply(request_id, listing)
 
     def _forecast(self, settings: PartitionSettings, now: float) -> bytes:
         return rpc.encode(link.Verdict(forecast=rehearse_reload(self._scheduler, settings, now)))

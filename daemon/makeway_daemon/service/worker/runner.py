@@ -58,7 +58,7 @@ class Runner:
         self._await_start()
         busy = True
         while self._open or self._inbox:
-            self._receive(0 if busy or self._inbox or self._desk.wants_a_copy else self._idle_time())
+            self._receive(0 if busy or self._inbox else self._idle_time())
             busy = self._round()
 
     def _await_start(self) -> None:
@@ -109,14 +109,11 @@ class Runner:
         now = self._clock.now()
         requests = self._serve(now)
         busy = scheduler.advance(now, _BUDGET + _BUDGET_PER_REQUEST * requests)
-        if copying := self._desk.wants_a_copy:
-            busy = busy and scheduler.advance(now)
         if started >= self._last_metrics + self._settings.metrics_interval:
             self._last_metrics = started
             scheduler.publish_metrics(now, self._round_seconds.histogram(), self._commit_seconds.histogram())
         self._commit(now, started)
-        if copying:
-            self._desk.start_copies(now)
+        self._desk.start_copies(now)
         if chores:
             more = self._upkeep.step(self._settings, now)
             self._next_chores = time.monotonic() + (0.01 if more else _CHORE_INTERVAL)
