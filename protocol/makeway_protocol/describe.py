@@ -60,6 +60,10 @@ def _about_job(event: events.JobEvent) -> str:
         case events.HoldsEnded():
             taken = f", taken by {event.by} ({event.reason})" if event.by else ""
             return f"{job} no longer holds room for {_spots(event.holds)}{taken}"
+        case events.Reserved():
+            return (
+                f"{job} {'has room reserved for it as it comes free' if event.active else 'gives up its reservation'}"
+            )
         case events.Reprioritised():
             return f"{job} now has priority {event.priority}"
         case events.Closing():

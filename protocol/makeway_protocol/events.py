@@ -78,6 +78,12 @@ class HoldsEnded(JobEvent, tag="holds_ended"):
     reason: str | None = None
 
 
+class Reserved(JobEvent, tag="reserved"):
+    """The job has waited so long that room is kept for it as it comes free; or, if not `active`, no longer is."""
+
+    active: bool
+
+
 class Reprioritised(JobEvent, tag="reprioritised"):
     priority: int
 
@@ -164,6 +170,7 @@ AnyEvent = (
     | Released
     | Notice
     | HoldsEnded
+    | Reserved
     | Reprioritised
     | Closing
     | Ended

@@ -11,6 +11,7 @@ from makeway_daemon.core.private import StoredLaunch
 from makeway_daemon.core.state.changes import new_job, put_task
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Job, Seat
+from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.queues import Queue
 from makeway_daemon.core.state.shapes import Shape
 from makeway_protocol import limits, requests
@@ -214,7 +215,7 @@ def _check_size(job: Job | None, ask: Ask) -> None:
 
 
 def _adopt(life: Lifecycle, job: Job, adopted: dict[str, list[Place]]) -> None:
-    cluster, nodes = life.cluster, {}
+    cluster, nodes = life.cluster, dict[Node, None]()
     for name, places in adopted.items():
         seats = [Seat(job.tasks[name], *place) for place in places]
         for seat in seats:

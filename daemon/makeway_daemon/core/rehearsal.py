@@ -15,7 +15,7 @@ from makeway_protocol.results import Forecast, PlanResult
 
 def rehearse_ask(scheduler: Scheduler, request: Plan, caller: Caller, now: float) -> PlanResult:
     _settle(scheduler, now)
-    scheduler.handle(Ask(**asdict(request) | {"request_id": None}), caller, now)
+    scheduler.handle(Ask(**asdict(request)), caller, now)
     scheduler.advance(now)
     job = scheduler.cluster.jobs[request.job]
     result = PlanResult(

@@ -37,7 +37,7 @@ class Rounds:
         self.planner = Planner(self.cluster, self.reservations)
         self.backlog = Backlog(self.cluster)
         self.waker = Waker(self.backlog)
-        self.starvation = Starvation(self.backlog, self.reservations)
+        self.starvation = Starvation(self.ledger, self.backlog, self.reservations)
         self.reporter = Reporter(self.ledger, self.planner.census, self.backlog, self.reservations)
         self.exact = True
         self._work_left = 0.0
@@ -46,9 +46,8 @@ class Rounds:
         self._cut_at = -1
 
     def reset(self) -> None:
-        """After a change to the rules or the clock, which no reservation or cached verdict outlives."""
-        for leaf in list(self.reservations.by_leaf):
-            self.starvation.end(leaf)
+        """After a change to the rules or the clock, which no cached verdict outlives."""
+        self.starvation.forget_room()
         self.placer.reconfigure()
         self.backlog.reset()
         self.reporter.explainer.forget()
@@ -88,8 +87,8 @@ class Rounds:
     def _absorb_changes(self) -> None:
         cluster, reservations = self.cluster, self.reservations
         while cluster.freed or cluster.stirred or reservations.eased:
-            if reservations.by_leaf:
-                self.starvation.end_stale()
+            if reservations.by_leaf or cluster.starving:
+                self.starvation.renew_stale()
             if cluster.freed or reservations.eased:
                 freed, cluster.freed, reservations.eased = list(cluster.freed), {}, False
                 if cluster.holders:
@@ -180,6 +179,7 @@ class Rounds:
                     break
         if seats:
             self._start(task, seats)
+            self._end_reservation(job)
         return len(seats)
 
     def _start_gang(self, job: Job) -> int:
@@ -190,6 +190,8 @@ class Rounds:
         for task in sorted(by_task, key=lambda task: task.order):
             self._start(task, by_task[task])
             self.cluster.stirred[job] = None
+        if seats:
+            self._end_reservation(job)
         self._work_left -= _SEARCH_WORK
         return len(seats)
 
@@ -201,8 +203,10 @@ class Rounds:
             self.reporter.unreported[job] = None
             if len(job.tasks) > 1 and job.allocated == len(seats):
                 self.cluster.stirred[job] = None  # its other tasks now fare differently from their lines
-        if job in self.backlog.owners:
-            self.starvation.end(job.queue)
+
+    def _end_reservation(self, job: Job) -> None:
+        if job in self.cluster.starving:
+            self.starvation.end(job)
 
     def _fail(self, group: Group, task: Task) -> None:
         searched = self.planner.nodes_searched
@@ -212,3 +216,5 @@ class Rounds:
         if not found:
             self._wasted += work if task.line else 0
             self.backlog.sleep(group, task)
+        else:
+            self._end_reservation(task.job)

@@ -122,6 +122,7 @@ class _End(_Record, tag="end"):
     evictions: dict[str, int]
     wait_counts: list[int]
     wait_sum: float
+    starving: list[str]
 
 
 _AnyRecord = _Start | _Node | _Job | _MoreSeats | _Meter | _Receipts | _End
@@ -155,7 +156,8 @@ def _records(ledger: Ledger) -> Iterator[_AnyRecord]:
     receipts = iter(ledger.receipts.values())
     while some := list(islice(receipts, _SEATS_PER_RECORD)):
         yield _Receipts(some)
-    yield _End(cluster.last_allocation, dict(cluster.evictions), cluster.waits.counts, cluster.waits.sum)
+    starving = [job.name for job in cluster.starving]
+    yield _End(cluster.last_allocation, dict(cluster.evictions), cluster.waits.counts, cluster.waits.sum, starving)
 
 
 def _job_records(job: Job) -> Iterator[_AnyRecord]:
@@ -211,6 +213,7 @@ def read(ledger: Ledger, chunks: Iterable[bytes]) -> None:
                         ledger.remember(receipt)
                 case _End():
                     cluster.last_allocation = record.last_allocation
+                    cluster.starving = {cluster.jobs[name]: None for name in record.starving}
                     cluster.evictions.update(record.evictions)
                     cluster.waits.counts, cluster.waits.sum = record.wait_counts, record.wait_sum
     for name, dependents in waited_for.items():

@@ -1,6 +1,6 @@
 """Room kept, as it comes free, for the job that is first in line in a leaf and has waited too long.
 
-A reservation follows from the jobs' ages, so it is not journalled: after a restart it is simply made again.
+The journal says only whose turn it is. The nodes are chosen again after a restart, as those that are nearest to free.
 """
 
 from collections.abc import Collection, Iterator
@@ -142,7 +142,6 @@ class Reservations:
         self.by_leaf[reservation.job.queue] = reservation
         for meter in reservation.limits:
             meter.reservations.append(reservation)
-        self.cluster.stir(reservation.job)
         return True
 
     def add_nodes(self, reservation: Reservation) -> bool:

@@ -27,7 +27,7 @@ class Offer(NamedTuple):
     """The cheapest way to make room for one instance on one node."""
 
     rank: Rank
-    count: int
+    victims: int
     lost: float
     pieces: list[Piece]
     short: frozenset[str]

@@ -227,4 +227,4 @@ class _Search:
             served = 1
             if members_left > 1 and offer.rank != NOBODY:
                 served = max(self.draft.members_served(node, self.shape, offer, members_left, self.allowed), 1)
-            heappush(self._offers, (offer.rank, offer.count / served, offer.lost, next(self._tickets), node, offer))
+            heappush(self._offers, (offer.rank, offer.victims / served, offer.lost, next(self._tickets), node, offer))

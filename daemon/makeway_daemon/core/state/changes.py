@@ -275,9 +275,19 @@ def _holds_ended(cluster: Cluster, event: events.HoldsEnded) -> None:
             mark_reclaimed(cluster.jobs[event.by])
 
 
+def _reserved(cluster: Cluster, event: events.Reserved) -> None:
+    job = cluster.jobs[event.job]
+    if event.active:
+        cluster.starving[job] = None
+    else:
+        del cluster.starving[job]
+    cluster.stir(job)
+
+
 def _closing(cluster: Cluster, event: events.Closing) -> None:
     job = cluster.jobs[event.job]
     job.outcome, job.reason, job.reported = event.outcome, event.reason, ()
+    cluster.starving.pop(job, None)
     for seat in job.holds():
         cluster.end_hold(seat)
     for task in job.tasks.values():
@@ -293,6 +303,7 @@ def _ended(cluster: Cluster, event: events.Ended) -> None:
     job.outcome = job.outcome or ("failed" if job.failed else "finished")
     job.ended = cluster.now
     cluster.ended[job] = None
+    cluster.starving.pop(job, None)
     count_unfinished(cluster, job, -1)
     if job.reclaimed:
         del job.queue.chain[-1].reclaimers[job]
@@ -366,6 +377,7 @@ _CHANGES: dict[type, Callable[[Cluster, Any], None]] = {
     events.Notice: _notice,
     events.HoldsEnded: _holds_ended,
     events.Reprioritised: lambda cluster, event: cluster.set_priority(cluster.jobs[event.job], event.priority),
+    events.Reserved: _reserved,
     events.Closing: _closing,
     events.Ended: _ended,
     events.Forgotten: _forgotten,

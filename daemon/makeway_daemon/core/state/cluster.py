@@ -31,6 +31,8 @@ class Cluster:
         self.unfinished_by_user: dict[str, int] = {}
         self.allocations: dict[int, Seat] = {}
         self.holders: dict[Job, None] = {}
+        self.starving: dict[Job, None] = {}
+        """The jobs for which room is reserved."""
         self.held_shapes = Counter[Shape]()
         self.tiers: list[Tier | None] = []
         self._vacant_tiers: list[int] = []

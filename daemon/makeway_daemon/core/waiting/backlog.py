@@ -23,8 +23,6 @@ class Backlog:
         """Where another job may now be first in line."""
         self.room_pass = 0
         self.search_pass = 0
-        self.owners: set[Job] = set()
-        """Jobs with a reservation, which fare like no other."""
         self._groups: dict[tuple[Queue, int, Account | None], Group] = {}
         self._tickets = 0
 
@@ -125,7 +123,9 @@ class Backlog:
             deficits = job.task_deficits()
             wants = job.missing, *((one.shape, one.pending, deficits.get(one)) for one in job.pending_tasks())
         is_placed = bool(job.allocated or job.held)
-        is_special = (is_placed and (len(job.tasks) > 1 or spec.same or spec.prefer_same)) or job in self.owners
+        is_special = (
+            is_placed and (len(job.tasks) > 1 or spec.same or spec.prefer_same)
+        ) or job in self.cluster.starving
         return (
             at is not None and at <= self.cluster.now,
             task if is_special else None,

@@ -4,43 +4,56 @@ from collections.abc import Iterator
 from heapq import merge
 from itertools import groupby
 
+from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.placement.domains import Lineup
 from makeway_daemon.core.placement.gangs import hardest_first, lineups
 from makeway_daemon.core.placement.placer import is_capped
 from makeway_daemon.core.placement.reservations import Reservations
+from makeway_daemon.core.state.jobs import Job, Task
 from makeway_daemon.core.state.queues import Queue
 from makeway_daemon.core.state.timers import Timer
 from makeway_daemon.core.waiting.backlog import Backlog
 from makeway_daemon.core.waiting.lines import Line
-from makeway_daemon.core.waiting.readiness import waiting_since
+from makeway_daemon.core.waiting.readiness import gate, waiting_since
+from makeway_protocol.events import Reserved
 
-_LINES_CONSIDERED = 64
+_LINES_PASSED_OVER = 64
 
 
 class Starvation:
-    def __init__(self, backlog: Backlog, reservations: Reservations) -> None:
-        self.backlog, self.reservations, self.cluster = backlog, reservations, backlog.cluster
+    def __init__(self, ledger: Ledger, backlog: Backlog, reservations: Reservations) -> None:
+        self.ledger, self.backlog, self.reservations, self.cluster = ledger, backlog, reservations, ledger.cluster
         self._denied: dict[Queue, None] = {}
 
-    def end_stale(self) -> None:
-        for leaf, reservation in list(self.reservations.by_leaf.items()):
-            if not self.reservations.is_valid(reservation):
-                self.end(leaf)
+    def renew_stale(self) -> None:
+        """Chooses the room afresh wherever it no longer suits, before anyone else can be given it."""
+        reservations, starving = self.reservations, self.cluster.starving
+        for leaf, reservation in list(reservations.by_leaf.items()):
+            if reservation.job not in starving or not reservations.is_valid(reservation):
+                self._give_up(leaf)
+        for job in [job for job in starving if not reservations.of(job)]:
+            tasks = job.pending_tasks() if job.queue.policy.reserve_after is not None and not gate(job) else []
+            lineup = next(filter(None, map(self._lineup, tasks[:1] if job.missing else tasks)), None)
+            if job.held or not (lineup and reservations.make(lineup)):
+                self._publish(job, False)
 
-    def end(self, leaf: Queue) -> None:
-        self.backlog.owners.discard(self.reservations.by_leaf[leaf].job)
-        self.reservations.end(leaf)
-        self.backlog.changed_leaves |= {leaf: None, **self._denied}
-        self._denied = {}
+    def forget_room(self) -> None:
+        for leaf in list(self.reservations.by_leaf):
+            self._give_up(leaf)
+
+    def end(self, job: Job) -> None:
+        if self.reservations.of(job):
+            self._give_up(job.queue)
+        self._publish(job, False)
 
     def review(self) -> None:
         """Once the round has nothing more to place. The longest wait gets the first choice of nodes."""
         leaves, self.backlog.changed_leaves = self.backlog.changed_leaves, {}
         due = []
         for leaf in leaves:
-            if reservation := self.reservations.by_leaf.get(leaf):
-                self.reservations.add_nodes(reservation)
-            elif leaf.policy.reserve_after is not None and (lineup := self._first_in_line(leaf)):
+            if current := self.reservations.by_leaf.get(leaf):
+                self.reservations.add_nodes(current)
+            if leaf.policy.reserve_after is not None and (lineup := self._first_in_line(leaf, current and current.job)):
                 at = waiting_since(next(iter(lineup))) + leaf.policy.reserve_after
                 if at > self.cluster.now:
                     self.cluster.timers.set_if_sooner(Timer.RESERVE, leaf, at)
@@ -48,29 +61,46 @@ class Starvation:
                     due.append((at, lineup))
         for _, lineup in sorted(due, key=lambda entry: entry[0]):
             job = next(iter(lineup)).job
+            if outranked := self.reservations.by_leaf.get(job.queue):
+                self.end(outranked.job)
             if self.reservations.make(lineup):
-                self.backlog.owners.add(job)
+                self._publish(job, True)
             else:
                 self._denied[job.queue] = None
 
-    def _first_in_line(self, leaf: Queue) -> Lineup | None:
+    def _publish(self, job: Job, active: bool) -> None:
+        self.ledger.publish(Reserved(*self.ledger.head_for(job), active))
+
+    def _give_up(self, leaf: Queue) -> None:
+        self.reservations.end(leaf)
+        self.backlog.changed_leaves |= {leaf: None, **self._denied}
+        self._denied = {}
+
+    def _first_in_line(self, leaf: Queue, above: Job | None) -> Lineup | None:
         """Passes over the jobs that could not start even in an empty cluster."""
-        epoch, considered = self.cluster.nodes.epoch, 0
-        for line in self._in_order(leaf):
-            task = line.head
+        epoch, passed_over = self.cluster.nodes.epoch, 0
+        for line in self._in_order(leaf, above):
             if line.hopeless_at == epoch:
                 continue
-            if not (is_capped(task.job) or task.job.held):
-                for lineup in lineups(self.cluster, task.job) if task.job.missing else [{task: 1}]:
-                    if self.reservations.could_fit(lineup):
-                        return {member: lineup[member] for member in hardest_first(self.cluster, list(lineup))}
+            if not (is_capped(line.head.job) or line.head.job.held):
+                if lineup := self._lineup(line.head):
+                    return lineup
                 line.hopeless_at = epoch
-            elif (considered := considered + 1) == _LINES_CONSIDERED:
+            elif (passed_over := passed_over + 1) == _LINES_PASSED_OVER:
                 break
         return None
 
-    def _in_order(self, leaf: Queue) -> Iterator[Line]:
-        groups = sorted(self.backlog.sleeping.get(leaf, ()), key=lambda group: -group.priority)
+    def _lineup(self, task: Task) -> Lineup | None:
+        for lineup in lineups(self.cluster, task.job) if task.job.missing else [{task: 1}]:
+            if self.reservations.could_fit(lineup):
+                return {member: lineup[member] for member in hardest_first(self.cluster, list(lineup))}
+        return None
+
+    def _in_order(self, leaf: Queue, above: Job | None) -> Iterator[Line]:
+        groups = [
+            group for group in self.backlog.sleeping.get(leaf, ()) if not above or group.priority > above.priority
+        ]
+        groups.sort(key=lambda group: -group.priority)
         for _, equals in groupby(groups, lambda group: group.priority):
             lines = (group.table.in_order(group.table.live) for group in equals if group.table)
             yield from merge(*lines, key=lambda line: line.members[0][:2])
