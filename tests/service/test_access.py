@@ -152,6 +152,18 @@ def test_much_data_passes_over_tls(guarded):
     assert wire.event(node="n29")["spec"]["labels"]["label39"] == "x" * 4000
 
 
+@needs_root
+def test_what_root_does_to_another_users_store_leaves_it_theirs(daemon):
+    daemon.stop()
+    uid = pwd.getpwnam(FIRST).pw_uid
+    for path in [daemon.state_dir, *daemon.state_dir.rglob("*")]:
+        os.chown(path, uid, -1)
+    daemon.token("--user", SECOND)
+    assert SECOND in daemon.run("token", "list", check=True).stdout
+    daemon.run("backup", daemon.folder / "backup", check=True)
+    assert {path.stat().st_uid for path in daemon.state_dir.rglob("*")} == {uid}
+
+
 def test_state_files_are_private_and_the_socket_is_not(new_daemon):
     daemon = new_daemon().start(umask=0)
     daemon.run("token", "create", "--user", FIRST, umask=0, check=True)

@@ -57,3 +57,10 @@ def test_the_difference_has_a_line_for_each_key():
         '+ partitions.p.queues."a.b".fence = true',
         "- partitions.p.queues.gone = {}",
     ]
+
+
+def test_check_config(new_daemon):
+    daemon = new_daemon({"partitions": {"default": {"grase": 1}}})
+    good, bad = daemon.run("check-config", EXAMPLE), daemon.run("check-config")
+    assert good.returncode == 0 and "research.vision" in good.stdout
+    assert bad.returncode == 1 and "did you mean 'grace'" in bad.stderr and "Traceback" not in bad.stderr

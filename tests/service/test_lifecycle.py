@@ -111,3 +111,9 @@ def test_the_unit_passes_systemd_analyze_verify(tmp_path):
     (tmp_path / "makeway.service").write_text(unit)
     result = subprocess.run(["systemd-analyze", "verify", tmp_path / "makeway.service"], capture_output=True, text=True)
     assert result.returncode == 0 and "makeway.service" not in result.stderr, result.stderr
+
+
+def test_only_workers_load_the_scheduler(daemon):
+    daemon.connect().call("status")
+    front, worker = (Path(f"/proc/{pid}/maps").read_text() for pid in (daemon.process.pid, daemon.workers()["default"]))
+    assert "numpy" in worker and "numpy" not in front

@@ -15,8 +15,6 @@ from makeway_protocol.events import AnyEvent
 
 # About two seconds of replay.
 _SNAPSHOT_AFTER_BYTES = 32 * 2**20
-# Snapshots take at most a fifth of one core.
-_REST_PER_SECOND_WORKED = 4
 _REST_AFTER_FAILURE = 30.0
 
 
@@ -53,7 +51,8 @@ class Upkeep:
                 self._journal.finish_snapshot()
             else:
                 self._warn("a snapshot failed", problem)
-            rest = _REST_AFTER_FAILURE if problem else (time.monotonic() - started) * _REST_PER_SECOND_WORKED
+            # Snapshots take at most half of one core.
+            rest = _REST_AFTER_FAILURE if problem else time.monotonic() - started
             self._next_snapshot = time.monotonic() + rest
 
         started, self._next_snapshot = time.monotonic(), float("inf")
