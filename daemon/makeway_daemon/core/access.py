@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from makeway_protocol.errors import Forbidden
+from makeway_protocol.requests import GetLaunch, GetNode, Request
 
 if TYPE_CHECKING:
     from makeway_daemon.core.state.jobs import Job
@@ -36,6 +37,13 @@ class Caller(Struct, frozen=True):
     def require_node(self, node: str) -> None:
         if not self.speaks_for(node):
             raise Forbidden(f"only an administrator, or the node's own token, may speak for node {node!r}")
+
+    def require_reader(self, request: Request) -> None:
+        """Every user may see all jobs and nodes. A node's token shows only that node, and what it is to launch."""
+        if self.node is not None and not isinstance(request, GetLaunch):
+            if not isinstance(request, GetNode):
+                raise Forbidden("a node's token is good for that node only")
+            self.require_node(request.node)
 
     def require_entry(self, leaf: "Queue", priority: int, preemptible: bool) -> None:
         """Keeps anyone from evicting or outlasting colleagues just by asking."""

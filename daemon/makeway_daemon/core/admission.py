@@ -14,6 +14,7 @@ from makeway_daemon.core.state.jobs import Job, Seat
 from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.queues import Queue
 from makeway_daemon.core.state.shapes import Shape
+from makeway_daemon.core.state.timers import Timer
 from makeway_protocol import limits, requests
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Conflict, Invalid, LimitExceeded, NotFound, shown, suggestion
@@ -226,7 +227,9 @@ def _adopt(life: Lifecycle, job: Job, adopted: dict[str, list[Place]]) -> None:
     job.reported = ()
     life.ledger.evaluate(job, {}, adopted=True)
     cluster.suspects.update(dict.fromkeys(job.queue.chain))
-    if cluster.holders:
-        for node in nodes:
-            life.check_node_holds(node)
+    for node in nodes:
+        life.check_node_holds(node)
+        if node.drain_deadline is not None:
+            cluster.timers.set(Timer.DRAIN, node, node.drain_deadline)
+    if job.account.limits:
         life.check_quota_holds()

@@ -129,7 +129,6 @@ class Lifecycle:
             else:
                 lost.append(seat)
         self.end_holds(lost)
-        node.recount(self.cluster.settings.devices)
 
     def check_quota_holds(self) -> None:
         """Ends holds, the newest first, until none is left over a max."""

@@ -83,6 +83,7 @@ class Scheduler:
             read = self.handlers.reads.get(type(request))
             if read is None:
                 raise Invalid("a dry run needs a copy of the scheduler")
+            caller.require_reader(request)
             if self._options.live:
                 self.rounds.run(inf if isinstance(request, Why) else _WORK_BEFORE_A_READ)
             return read(request, caller)

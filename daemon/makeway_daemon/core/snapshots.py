@@ -216,6 +216,9 @@ def read(ledger: Ledger, chunks: Iterable[bytes]) -> None:
                     cluster.starving = {cluster.jobs[name]: None for name in record.starving}
                     cluster.evictions.update(record.evictions)
                     cluster.waits.counts, cluster.waits.sum = record.wait_counts, record.wait_sum
+    for node in cluster.nodes:
+        if node.holds:
+            node.recount(cluster.settings.devices)  # a hold may have the port of one who is leaving
     for name, dependents in waited_for.items():
         cluster.jobs[name].dependents = [cluster.jobs[dependent] for dependent in dependents]
     for job in sorted(cluster.ended, key=lambda job: job.ended or 0):

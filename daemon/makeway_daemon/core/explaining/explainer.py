@@ -15,7 +15,8 @@ from makeway_daemon.core.state.shapes import Shape
 from makeway_daemon.core.waiting.backlog import Backlog
 from makeway_daemon.core.waiting.readiness import gate, may_preempt_at
 from makeway_protocol.durations import format_duration
-from makeway_protocol.quantities import to_number
+from makeway_protocol.errors import suggestion
+from makeway_protocol.quantities import format_quantity, to_number
 from makeway_protocol.records import Blocked, PreemptionReport, QuotaShortage
 
 _STALE_AFTER = 0.5
@@ -32,6 +33,7 @@ class Explainer:
     def forget(self) -> None:
         self._counts: dict[Hashable, NodeCounts] = {}
         self._no_plans: dict[Hashable, PreemptionReport] = {}
+        self._size_notes: dict[Shape, str | None] = {}
         self._as_of = self.cluster.nodes.changes, self.cluster.now
 
     def blocked(self, job: Job, exact: bool) -> dict[str, Blocked]:
@@ -139,6 +141,8 @@ class Explainer:
             if any(seat.departure for seat in job.allocations()):
                 return "the gang starts again once its leaving members have gone"
             return f"the job has too few instances to reach its minimum of {job.spec.min_available}"
+        if reason == "capacity":
+            return self._size_note(task.shape)
         if reason == "gang":
             return self._gang_note(task)
         for meter in job.account.limits if reason == "quota" else ():
@@ -146,6 +150,19 @@ class Explainer:
                 if not reservation.admits(task):
                     return f"room under the max is reserved for {reservation.job.name}, which has waited longer"
         return None
+
+    def _size_note(self, shape: Shape) -> str | None:
+        """For an instance that would not fit even if every node were empty."""
+        known, columns = self.cluster.nodes.capacity, self.cluster.columns
+        if shape not in self._size_notes:
+            self._size_notes[shape] = None
+            for name, amount in shape.items:
+                if name not in known:
+                    self._size_notes[shape] = f"no node has any {name}{suggestion(name, known)}"
+                elif amount > (largest := columns.capacity(name).max(initial=0, where=columns.eligible(shape.filter))):
+                    needs, has = (format_quantity(name, to_number(int(one))) for one in (amount, largest))
+                    self._size_notes[shape] = f"it needs {needs} {name}, and the largest node that it may use has {has}"
+        return self._size_notes[shape]
 
     def _gang_note(self, task: Task) -> str:
         cluster, job = self.cluster, task.job

@@ -107,6 +107,8 @@ def _count_now(placer: Placer, seats: list[Seat], sign: int) -> None:
 
 def _start(ledger: Ledger, holds: list[Seat], seats: list[Seat], placer: Placer) -> None:
     by_task = defaultdict[Task, list[tuple[Seat, int]]](list)
+    if any((hold.node, hold.ports) != (seat.node, seat.ports) for hold, seat in zip(holds, seats, strict=True)):
+        ledger.flush()  # or whoever gets the room that was held could be published first
     for hold in holds:
         ledger.cluster.end_hold(hold)
     for hold, seat in zip(holds, seats, strict=True):

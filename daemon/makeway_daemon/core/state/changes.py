@@ -90,6 +90,7 @@ def end_rest(cluster: Cluster, task: Task, index: int) -> None:
     assert task.resting
     cluster.timers.cancel(Timer.BACKOFF, (task, index))
     task.requeue(index, task.resting.pop(index))
+    task.resting = task.resting or None
     cluster.stirred[task.job] = None
 
 
@@ -269,6 +270,8 @@ def _holds_ended(cluster: Cluster, event: events.HoldsEnded) -> None:
     job = cluster.jobs[event.job]
     for held in event.holds:
         cluster.end_hold((job.tasks[held.task].holds or {})[held.index])
+    for name in dict.fromkeys(held.node for held in event.holds if held.ports or job.spec.one_per_node):
+        cluster.nodes.by_name[name].recount(cluster.settings.devices)  # adopted work may have the same port
     if event.by is not None and event.by != job.name:
         job.barred |= job.reclaimed
         if event.reason in BORROWING_REASONS:
@@ -314,7 +317,7 @@ def _ended(cluster: Cluster, event: events.Ended) -> None:
         task.requeued = task.holds = task.tier = None
         task.running = {}
     for dependent in job.dependents:
-        if job.outcome == "finished":
+        if job.outcome == "finished" and not dependent.outcome:
             _dependency_met(cluster, dependent)
     job.dependents = ()
 

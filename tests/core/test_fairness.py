@@ -1,0 +1,161 @@
+import pytest
+
+from makeway_protocol.records import QuotaShortage
+from tests.core.bench import Bench
+
+
+def starving_gang(**small):
+    """Two full nodes, a gang that needs both, and ten minutes of waiting."""
+    bench = Bench()
+    bench.nodes(2, gpu=2)
+    for number in range(4):
+        bench.ask(f"old{number}", gpu=1, **small)
+    bench.ask("gang", gpu=2, count=2, min_available=2)
+    bench.wait(600)
+    return bench
+
+
+@pytest.mark.parametrize("upset", ["nothing", "replay", "snapshot", "reload", "node"])
+def test_room_is_reserved_as_it_comes_free(upset):
+    bench = starving_gang()
+    bench.ask("small", gpu=1, count=4)
+    for number in range(4):
+        assert bench.running("small", "gang") == [0, 0]
+        bench.call("release", job=f"old{number}")
+        if upset in ("replay", "snapshot"):
+            bench.restart(from_snapshot=upset == "snapshot")
+        elif upset == "reload":
+            bench.reload()
+        elif upset == "node":
+            bench.node("n0", gpu=2, labels={"round": str(number)})
+        if number == 0:
+            assert bench.blocked("small").shortages[-1].held_by == "gang"
+    assert bench.running("small", "gang") == [0, 2]
+
+
+def test_nothing_is_reserved_early_or_for_a_job_that_could_never_fit():
+    bench = Bench()
+    bench.node("n", gpu=2)
+    bench.ask("old", gpu=1)
+    bench.ask("impossible", gpu=3)
+    bench.wait(100)
+    bench.ask("large", gpu=2)
+    bench.wait(599)
+    assert not bench.of_type("reserved")
+    bench.wait(1)
+    assert [event.job for event in bench.of_type("reserved")] == ["large"]
+
+
+def test_reserved_room_is_lent_to_work_that_ends_in_time():
+    bench = starving_gang(time_limit=1000)
+    bench.call("release", job="old0")
+    assert bench.send("why", job="gang").reservation.expected_start == 1000
+    bench.ask("long", gpu=1, time_limit=401)
+    bench.ask("short", gpu=1, time_limit=400)
+    assert bench.running("long", "short") == [0, 1]
+    bench.wait(400)
+    assert bench.running("gang") == 2
+
+
+def test_reserved_room_is_lent_to_work_that_can_be_preempted():
+    bench = starving_gang()
+    bench.call("release", job="old0")
+    bench.ask("filler", gpu=1, priority=10)
+    assert bench.running("filler") == 1
+    for number in (1, 2, 3):
+        bench.call("release", job=f"old{number}")
+    assert (bench.running("gang"), bench.victims()) == (2, [("filler", "priority")])
+
+
+def test_a_higher_priority_takes_over_the_reservation():
+    bench = starving_gang(preemptible=False)
+    bench.ask("urgent", gpu=2, priority=90)
+    bench.wait(600)
+    assert [(event.job, event.active) for event in bench.of_type("reserved")] == [
+        ("gang", True),
+        ("gang", False),
+        ("urgent", True),
+    ]
+
+
+def test_room_under_a_max_is_reserved_too():
+    bench = Bench(queues={"default": {"max": {"gpu": 2}}})
+    bench.node("n", gpu=8)
+    bench.ask("old", gpu=1, count=2)
+    bench.ask("large", gpu=2)
+    bench.ask("small", gpu=1, count=5)
+    bench.wait(600)
+    bench.call("release", job="old", index=0)
+    assert "reserved for large" in bench.blocked("small").note
+    bench.call("release", job="old", index=1)
+    assert bench.running("large", "small") == [1, 0]
+
+
+@pytest.mark.parametrize("rivals", [{"queue": ("a", "b")}, {"user": ("ann", "bob"), "queue": ("a", "a")}])
+def test_whoever_had_the_cluster_all_night_goes_second(rivals):
+    night, day = ({key: values[which] for key, values in rivals.items()} for which in (0, 1))
+    for half_life, winner in (("never", "again"), ("12h", "fresh")):
+        bench = Bench(usage_half_life=half_life, reserve_after="never", queues={"a": {}, "b": {}})
+        bench.node("n", gpu=4)
+        bench.ask("night", gpu=4, **night)
+        bench.ask("again", gpu=2, count=2, min_available=2, **night)
+        bench.ask("fresh", gpu=2, count=2, min_available=2, **day)
+        bench.wait(12 * 3600)
+        bench.restart(from_snapshot=True)
+        bench.call("release", job="night")
+        assert bench.running(winner) == 2
+    [row] = bench.send("get_usage").rows
+    assert (row.hours, row.recent_hours) == ({"gpu": 48}, {"gpu": pytest.approx(48 * 0.7213, rel=1e-3)})
+
+
+def test_reclaim_by_weight_reaches_the_weighted_shares_and_stops():
+    bench = Bench(reclaim_by_weight=True, queues={"a": {"weight": 3}, "b": {}})
+    bench.node("n", gpu=8)
+    bench.ask("b", gpu=1, count=8, queue="b")
+    bench.ask("a", gpu=1, count=8, queue="a")
+    bench.wait(3600)
+    assert (bench.running("a", "b"), bench.victims()) == ([6, 2], [("b", "fair_share")] * 6)
+
+
+def test_reclaim_by_weight_does_not_swap_places():
+    bench = Bench(reclaim_by_weight=True, queues={"a": {}, "b": {}})
+    bench.node("n", gpu=8)
+    bench.ask("b", gpu=4, count=2, min_available=2, queue="b")
+    bench.ask("a", gpu=4, queue="a")
+    assert not bench.victims()
+    assert bench.blocked("a").preemption.status == "no_plan"
+
+
+def test_user_max_counts_across_queues_and_a_user_may_preempt_their_own_work_under_it():
+    bench = Bench(user_max={"gpu": 2}, queues={"a": {}, "b": {}})
+    bench.node("n", gpu=8)
+    bench.ask("anns", gpu=1, count=2, user="ann", queue="a", priority=10)
+    bench.ask("bobs", gpu=1, count=2, user="bob", queue="a", priority=5)
+    bench.ask("more", gpu=1, user="ann", queue="b")
+    assert bench.blocked("more").quota_exhausted == [QuotaShortage("", "gpu", 2, 2, 1, 1, "ann")]
+    bench.ask("urgent", gpu=1, count=2, min_available=2, user="ann", queue="a")
+    assert bench.victims() == [("anns", "priority")] * 2
+
+
+@pytest.mark.parametrize(("cap", "running"), [("max_jobs", [2, 0, 0]), ("user_max_jobs", [2, 0, 2])])
+def test_caps_on_running_jobs(cap, running):
+    bench = Bench(queues={"default": {cap: 1}})
+    bench.node("n", cpu=8)
+    for name, user in (("first", "ann"), ("second", "ann"), ("other", "bob")):
+        bench.ask(name, cpu=1, count=2, min_available=2, user=user)
+    assert bench.running("first", "second", "other") == running
+    assert bench.blocked("second").quota_exhausted[0].resource == "jobs"
+    bench.call("release", job="first")
+    assert bench.running("second") == 2
+
+
+def test_young_work_is_no_victim_and_the_asker_wakes_when_it_comes_of_age():
+    bench = Bench(min_runtime=60)
+    bench.node("n", cpu=2)
+    bench.ask("young", cpu=1, count=2, min_available=2, priority=10)
+    bench.wait(10)
+    bench.ask("urgent", cpu=1, priority=90)
+    assert bench.blocked("urgent").preemption.protected == {"min_runtime": 2}
+    bench.restart()
+    bench.wait(100)
+    assert [event.time for event in bench.of_type("preemption")] == [60]
