@@ -1,9 +1,10 @@
 """The methods that the daemon answers itself, since they concern a connection or every partition."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
+from makeway_protocol.output import Output
 from makeway_protocol.records import Record, Summary
 from makeway_protocol.requests import Message, Name, Names
 from makeway_protocol.results import Forecast
@@ -73,6 +74,8 @@ class PartitionStatus(Record):
     oldest_seq: int
     """The first event that can still be replayed."""
     summary: Summary | None
+    config: dict[str, Any] = {}
+    """Its table in config.toml, as in force."""
 
 
 class Status(Record):
@@ -83,9 +86,44 @@ class Status(Record):
     partitions: list[PartitionStatus]
 
 
+class OpenDashboard(Control):
+    pass
+
+
+class DashboardLink(Record):
+    url: str
+    """It signs in whoever opens it first."""
+    expires_in: float
+
+
+class ReadOutput(Control):
+    """Fetches output of an allocation's command from its node. Give its `started` while the allocation lasts."""
+
+    node: Name
+    job: Name
+    allocation: int
+    started: float | None = None
+    offset: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    partition: str = "default"
+
+
+class ServeOutput(Control):
+    """From an agent: its answers, by ticket. The result is a list of new queries, for which it may `wait` a little."""
+
+    node: Name
+    agent: Name
+    """Tells an agent that has restarted from a second one with the same node name."""
+    answers: dict[int, Output] = {}
+    wait: bool = True
+    partition: str = "default"
+
+
 CONTROLS: dict[str, type[Control]] = {
     "authenticate": Authenticate,
     "subscribe": Subscribe,
     "reload": Reload,
     "status": GetStatus,
+    "read_output": ReadOutput,
+    "serve_output": ServeOutput,
+    "dashboard": OpenDashboard,
 }

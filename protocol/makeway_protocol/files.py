@@ -10,9 +10,13 @@ from makeway_protocol import limits
 from makeway_protocol.errors import Invalid, LimitExceeded, shown
 
 
-def read_file(path: str, limit: int = limits.MESSAGE_BYTES) -> Any:
-    """The data in `path` ("-" is standard input), which is at most `limit` bytes. Raises Invalid, naming the file."""
-    name = "standard input" if path == "-" else path
+def file_name(path: str) -> str:
+    return "standard input" if path == "-" else path
+
+
+def read_text(path: str, limit: int = limits.MESSAGE_BYTES) -> str:
+    """The text in `path` ("-" is standard input), which is at most `limit` bytes. Raises Invalid, naming the file."""
+    name = file_name(path)
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             content = file.read(limit + 1)
@@ -21,9 +25,14 @@ def read_file(path: str, limit: int = limits.MESSAGE_BYTES) -> Any:
     if len(content) > limit:
         raise LimitExceeded(f"{name} is too large: expected at most {limit / 2**20:g} MiB")
     try:
-        text = content.decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise Invalid(f"{name} is not UTF-8 text (at byte {error.start}): save it as UTF-8") from None
+
+
+def read_file(path: str, limit: int = limits.MESSAGE_BYTES) -> Any:
+    """The data in a file that `read_text` accepts."""
+    text, name = read_text(path, limit), file_name(path)
     # No TOML document starts with a brace, so this settles it for a pipe too.
     is_json = path.lower().endswith(".json") or text.lstrip().startswith("{")
     try:

@@ -15,6 +15,8 @@ from makeway_daemon.service import logs
 from makeway_daemon.service.channel import Channel
 from makeway_daemon.service.listeners import tls_context
 from makeway_daemon.service.partition import Partition
+from makeway_daemon.service.sign_ins import SignIns
+from makeway_daemon.service.relay import Relay
 from makeway_daemon.service.subscription import Subscription
 from makeway_daemon.store.interface import Store
 from makeway_protocol.control import Identity, PartitionStatus, Reloaded, Status, Subscribe
@@ -24,7 +26,7 @@ from makeway_protocol.results import Forecast, MetricsResult
 
 T = TypeVar("T")
 
-_NEED_A_RESTART = ("listen", "state_dir")
+_NEED_A_RESTART = ("listen", "http", "state_dir")
 _STATUS_PATIENCE = 5
 
 
@@ -35,6 +37,8 @@ class Cluster:
         self.tls = tls_context(config.daemon)
         self.partitions: dict[str, Partition] = {}
         self.subscriptions: set[Subscription] = set()
+        self.sign_ins = SignIns()
+        self.relay = Relay()
         self._path = path
         self._nursery = nursery
         self._changing = trio.Lock()
@@ -70,8 +74,9 @@ class Cluster:
             with trio.move_on_after(_STATUS_PATIENCE), contextlib.suppress(MakewayError):
                 if partition.healthy:
                     summary = (await partition.call(GetMetrics(), caller, MetricsResult)).summary
-            feed = partition.feed
-            return PartitionStatus(partition.name, partition.healthy, feed.latest, feed.oldest, summary)
+            feed, settings = partition.feed, self.config.partitions.get(partition.name)
+            table = settings.table if settings else {}
+            return PartitionStatus(partition.name, partition.healthy, feed.latest, feed.oldest, summary, table)
 
         partitions = await _for_each(self._chosen(only), describe)
         you = Identity(caller.user, caller.admin, caller.node)
