@@ -6,7 +6,8 @@ A module is imported only when its command runs, so that client commands never l
 SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "Try it": {
         "demo": ("makeway.cli.demo:demo", "Watch a throwaway daemon place, preempt and explain."),
-        "simulate": ("makeway_daemon.commands.simulate:command", "Run a scenario on a virtual clock."),
+        "simulate": ("makeway_daemon.commands.simulate:command", "Run a scenario, or compare configs on it."),
+        "export": ("makeway.cli.export:export", "Write the daemon's history as a scenario."),
     },
     "Work": {
         "ask": ("makeway.cli.ask:ask", "Ask for room for a job."),
@@ -20,6 +21,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "jobs": ("makeway.cli.jobs:jobs", "List jobs, or show one."),
         "queues": ("makeway.cli.overview:queues", "Show the queue tree with usage and limits."),
         "usage": ("makeway.cli.overview:usage", "Show resource-hours by queue and user."),
+        "dashboard": ("makeway.cli.dashboard:dashboard", "Print a link that signs you in to the dashboard."),
         "tail": ("makeway.cli.tail:tail", "Follow or replay events."),
     },
     "Operate": {

@@ -1,15 +1,17 @@
 """Plays a scenario: at each instant its steps, then the timers, then the scheduler until nothing more can be done."""
 
 from collections.abc import Callable, Iterator
-from heapq import heappop, heappush
+
+from msgspec.structs import replace
 
 from makeway_daemon.config import Config
 from makeway_daemon.core.access import Caller
 from makeway_daemon.core.scheduler import Options, Scheduler
-from makeway_daemon.simulation.scenario import RunTimes, Scenario, Step
+from makeway_daemon.simulation.scenario import Scenario, Step
+from makeway_daemon.simulation.scripts import Player
 from makeway_protocol.errors import Conflict, MakewayError, NotFound, suggestion
-from makeway_protocol.events import AnyEvent, Evaluation
-from makeway_protocol.requests import Ask, Plan, Release
+from makeway_protocol.events import AnyEvent
+from makeway_protocol.requests import Ask, Plan
 
 _CALLER = Caller("scenario", admin=True)
 
@@ -17,39 +19,38 @@ _CALLER = Caller("scenario", admin=True)
 class _Partition:
     def __init__(self, name: str) -> None:
         self.scheduler = Scheduler(name, Options())
-        self.run_times: dict[str, RunTimes] = {}
-        self._endings: list[tuple[float, int, str]] = []
+        self.player = Player(self.scheduler.cluster)
 
     def next_time(self) -> float | None:
-        while self._endings and self._endings[0][1] not in self.scheduler.cluster.allocations:
-            heappop(self._endings)
-        times = [self.scheduler.next_timer(), self._endings[0][0] if self._endings else None]
+        times = self.scheduler.next_timer(), self.player.next_time()
         return min((time for time in times if time is not None), default=None)
 
     def run(self, now: float) -> list[AnyEvent]:
         scheduler, events = self.scheduler, self._collect()
         while True:
             scheduler.fire_timers(now)
-            while self._endings and self._endings[0][0] <= now:
-                _, allocation, job = heappop(self._endings)
-                if allocation in scheduler.cluster.allocations:
-                    scheduler.handle(Release(job, allocation=allocation, finished=True, confirmed=True), _CALLER, now)
+            for request in self.player.requests(now):
+                scheduler.handle(request, _CALLER, now)
             scheduler.advance(now)
             events += self._collect()
             if (time := self.next_time()) is None or time > now:
                 return events
 
+    def ask(self, ask: Ask, step: Step) -> None:
+        try:
+            self.scheduler.handle(ask, _CALLER, step.at)
+        except (Conflict, NotFound):
+            if not (step.optional and any(task.running_on for task in ask.tasks)):
+                raise
+            # Other work has its nodes in this run, so it waits in line like any job.
+            tasks = [replace(task, running_on=()) for task in ask.tasks]
+            self.scheduler.handle(replace(ask, tasks=tasks), _CALLER, step.at)
+        if step.scripts:
+            self.player.scripts.setdefault(ask.job, {}).update(step.scripts)
+
     def _collect(self) -> list[AnyEvent]:
         events = self.scheduler.take_batch()[0]
-        for event in events if self.run_times else ():
-            if isinstance(event, Evaluation) and (by_task := self.run_times.get(event.job)):
-                for placed in event.placed:
-                    times = by_task.get(placed.task)
-                    seconds = (
-                        (times[placed.index : placed.index + 1] or [None])[0] if isinstance(times, list) else times
-                    )
-                    if seconds is not None:
-                        heappush(self._endings, (event.time + seconds, placed.allocation, event.job))
+        self.player.observe(events)
         return events
 
 
@@ -67,7 +68,7 @@ class _Run:
         self.names = config.partitions.keys()
         for name, settings in config.partitions.items():
             scheduler = (self.partitions.get(name) or self.partitions.setdefault(name, _Partition(name))).scheduler
-            scheduler.options = Options(job_retention=config.daemon.job_retention)
+            scheduler.options = Options(config.daemon.job_retention, config.daemon.max_ended_jobs)
             scheduler.configure(settings, now)
 
     def apply(self, step: Step) -> None:
@@ -77,20 +78,19 @@ class _Run:
         request = step.action
         if request.partition not in self.names:
             raise NotFound(f"there is no partition {request.partition!r}{suggestion(request.partition, self.names)}")
-        if not isinstance(request, Plan):
-            partition = self.partitions[request.partition]
-            is_new = isinstance(request, Ask) and request.job not in partition.scheduler.cluster.jobs
-            partition.scheduler.handle(request, _CALLER, step.at)
-            if isinstance(request, Ask) and is_new:
-                partition.run_times.pop(request.job, None)
-            if isinstance(request, Ask) and step.run_times:
-                partition.run_times.setdefault(request.job, {}).update(step.run_times)
+        if not isinstance(request, Ask):
+            self.partitions[request.partition].scheduler.handle(request, _CALLER, step.at)
+        elif not isinstance(request, Plan):
+            self.partitions[request.partition].ask(request, step)
 
 
 def simulate(
-    scenario: Scenario, metrics_interval: float | None = None, on_step: Callable[[int], None] | None = None
+    scenario: Scenario,
+    metrics_interval: float | None = None,
+    on_step: Callable[[int], None] | None = None,
+    on_refusal: Callable[[MakewayError], None] | None = None,
 ) -> Iterator[list[AnyEvent]]:
-    """Yields the events of each instant. `on_step` is told how many steps are done."""
+    """Yields the events of each instant. `on_step` is told how many steps are done, `on_refusal` of each skipped."""
     run, steps, done, now = _Run(scenario.config), scenario.steps, 0, 0.0
     metrics_at = metrics_interval
     while True:
@@ -98,7 +98,10 @@ def simulate(
             try:
                 run.apply(steps[done])
             except MakewayError as error:
-                raise steps[done].blame(error) from None
+                if not steps[done].optional:
+                    raise steps[done].blame(error) from None
+                if on_refusal:
+                    on_refusal(steps[done].blame(error))
             done += 1
         for partition in run.partitions.values():
             events = partition.run(now)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from makeway_daemon.config import Config, parse_config
+from makeway_daemon.simulation.scripts import SCRIPT_KEYS, Script, parse_script, parse_seconds
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Invalid, MakewayError, shown, suggestion
+from makeway_protocol.files import read_file
 from makeway_protocol.requests import METHODS, Message, Request
 from makeway_protocol.validation import convert
 
-RunTimes = dict[str, float | list[float | None]]
-"""By task: how long each allocation runs, or how long each instance's does."""
+LARGEST_FILE = 2**30
 
 
 class _File(Message):
@@ -30,10 +31,13 @@ class Step(NamedTuple):
     number: int
     op: str
     action: Request | Config
-    run_times: RunTimes | None
+    scripts: dict[str, Script]
+    """By task."""
+    optional: bool
+    """Whether the run goes on if the step is refused."""
 
     def blame(self, error: MakewayError) -> MakewayError:
-        return _blame(error, self.number, f"{self.op} at {self.at:g}")
+        return _blame(error, self.number, f"{self.op} at {self.at:.12g}")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Scenario:
     steps: list[Step]
     """In the order of their times."""
     until: float | None
+
+
+def read_scenario(path: str) -> Scenario:
+    return parse_scenario(read_file(path, LARGEST_FILE))
 
 
 def parse_scenario(data: object) -> Scenario:
@@ -67,29 +75,21 @@ def _parse_step(number: int, step: object) -> Step:
     if not isinstance(step, dict):
         raise Invalid(f"it is {shown(step)}: expected a table with op and that method's parameters")
     params = dict(step)
-    op, at = params.pop("op", None), _duration(params.pop("at", 0), "at")
+    op, at = params.pop("op", None), parse_seconds(params.pop("at", 0), "at")
+    optional = convert(params.pop("optional", False), bool, "optional")
     if op == "reload":
-        return Step(at, number, op, parse_config(convert(params, _Reload).config), None)
+        return Step(at, number, op, parse_config(convert(params, _Reload).config), {}, optional)
     if not isinstance(op, str) or op not in METHODS:
         hint = suggestion(str(op), [*METHODS, "reload"]) or ", such as put_node, ask, release, cancel or reload"
         raise Invalid(f"op is {shown(op)}: expected a method{hint}", {"field": "op"})
-    run_times: RunTimes = {}
+    scripts: dict[str, Script] = {}
     if isinstance(tasks := params.get("tasks"), list):
-        params["tasks"] = [_without_run_time(task, position, run_times) for position, task in enumerate(tasks)]
-    return Step(at, number, op, convert(params, METHODS[op]), run_times or None)
+        params["tasks"] = [_without_script(task, position, scripts) for position, task in enumerate(tasks)]
+    return Step(at, number, op, convert(params, METHODS[op]), scripts, optional)
 
 
-def _without_run_time(task: object, position: int, run_times: RunTimes) -> object:
-    if not isinstance(task, dict) or "runs_for" not in task:
+def _without_script(task: object, position: int, scripts: dict[str, Script]) -> object:
+    if not isinstance(task, dict) or SCRIPT_KEYS.isdisjoint(task):
         return task
-    task, field = dict(task), f"tasks[{position}].runs_for"
-    value, name = task.pop("runs_for"), str(task.get("name", "main"))
-    if isinstance(value, list):
-        run_times[name] = [None if one is None else _duration(one, field) for one in value]
-    else:
-        run_times[name] = _duration(value, field)
-    return task
-
-
-def _duration(value: Any, field: str) -> float:
-    return parse_duration(value if type(value) in (int, float) else convert(value, str, field), field)
+    scripts[str(task.get("name", "main"))] = parse_script(task, f"tasks[{position}]")
+    return {key: value for key, value in task.items() if key not in SCRIPT_KEYS}

@@ -1,0 +1,1 @@
+"""A Slurm site's accounting records and node list, as a scenario."""
