@@ -29,6 +29,7 @@ _Positive = Annotated[int, Meta(ge=1, le=2**31)]
 
 class _DaemonTable(Message):
     listen: Annotated[list[Text], Meta(min_length=1, max_length=64)] | None = None
+    http: Text | None = None
     state_dir: _Path | None = None
     tls_certificate: _Path | None = None
     tls_key: _Path | None = None
@@ -54,6 +55,7 @@ class DaemonSettings:
     """The [daemon] table, with absolute paths, seconds and bytes."""
 
     listen: tuple[Address, ...]
+    http: Address | None
     state_dir: str
     tls_certificate: str | None
     tls_key: str | None
@@ -131,13 +133,16 @@ def _resolve(table: _DaemonTable, folder: Path) -> DaemonSettings:
 
     listen = [parse_address(text, "daemon.listen") for text in table.listen or ()] or [default_address()]
     listen = [one._replace(location=absolute(one.location)) if one.scheme == "unix" else one for one in listen]
-    _check_tls(table, listen)
+    http = None if table.http is None else _parse_http(table.http)
+    _check_tls(table, "listen", listen)
+    _check_tls(table, "http", [http] if http else [])
     size = parse_quantity("memory", table.event_retention_size, field := "daemon.event_retention_size") // WHOLE
     if size < 2**16:
         expected = 'a size of at least "64Ki"'
         raise Invalid(f"{field} is {shown(table.event_retention_size)}: expected {expected}", {"field": field})
     return DaemonSettings(
         listen=tuple(dict.fromkeys(listen)),
+        http=http,
         state_dir=absolute(table.state_dir or default_state_dir()),
         tls_certificate=table.tls_certificate and absolute(table.tls_certificate),
         tls_key=table.tls_key and absolute(table.tls_key),
@@ -154,11 +159,19 @@ def _resolve(table: _DaemonTable, folder: Path) -> DaemonSettings:
     )
 
 
-def _check_tls(table: _DaemonTable, listen: list[Address]) -> None:
+def _parse_http(text: str) -> Address:
+    try:
+        return parse_address(text if text.startswith("tls:") else f"tcp:{text}")
+    except Invalid:
+        expected = '"HOST:PORT", such as "127.0.0.1:7421", or "tls:HOST:PORT"'
+        raise Invalid(f"daemon.http is {shown(text)}: expected {expected}", {"field": "daemon.http"}) from None
+
+
+def _check_tls(table: _DaemonTable, name: str, listen: list[Address]) -> None:
     missing = [f"daemon.{key}" for key in ("tls_certificate", "tls_key") if getattr(table, key) is None]
     if missing and (exposed := next(filter(uses_tls, listen), None)):
         raise Invalid(
-            f"daemon.listen has {shown(str(exposed))}, which needs TLS: set {' and '.join(missing)}",
+            f"daemon.{name} has {shown(str(exposed))}, which needs TLS: set {' and '.join(missing)}",
             {"field": missing[0]},
         )
     if len(missing) == 1:

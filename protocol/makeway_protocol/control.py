@@ -96,7 +96,7 @@ class DashboardLink(Record):
     expires_in: float
 
 
-class ReadOutput(Control):
+class ReadOutput(Control, kw_only=True):
     """Fetches output of an allocation's command from its node. Give its `started` while the allocation lasts."""
 
     node: Name
@@ -107,7 +107,7 @@ class ReadOutput(Control):
     partition: str = "default"
 
 
-class ServeOutput(Control):
+class ServeOutput(Control, kw_only=True):
     """From an agent: its answers, by ticket. The result is a list of new queries, for which it may `wait` a little."""
 
     node: Name

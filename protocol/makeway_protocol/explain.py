@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 
-from makeway_protocol.describe import local_time, quota_limit
+import msgspec
+
+from makeway_protocol.describe import local_time, quota_limit, task_shape
 from makeway_protocol.durations import format_duration
 from makeway_protocol.quantities import format_quantity
-from makeway_protocol.records import Blocked, Eviction, PreemptionReport, Shortage
+from makeway_protocol.records import Blocked, Eviction, PreemptionReport, Shortage, TaskSpec
 from makeway_protocol.results import Explanation, JobSummary, ReservationInfo
 from makeway_protocol.text import WAITING_FOR, columns, counted, printable, some_of
 
 _EVICTIONS_SHOWN = 5
 
 # The rules whose names do not speak for themselves.
-_RULES = {
+RULES = {
     "task_priority": "another of its own tasks has a higher priority",
     "reclaim": "that queue took back room that this one had borrowed",
     "fair_share": "this queue had more than its weighted share",
@@ -63,6 +65,28 @@ def job_standing(job: JobSummary, now: float) -> str:
     return f"{job.job}: {stopping}{job.running:,} of {job.instances:,} running in {job.queue}{others}"
 
 
+def job_note(job: JobSummary) -> str:
+    """For a row of a listing: why it waits, or why it ended."""
+    note = job.reason or ""
+    if job.pending and job.ended is None:
+        note = f"{job.pending:,} waiting{': ' if note else ''}{WAITING_FOR.get(note, note)}"
+    if job.leaving:
+        note = "; ".join(filter(None, [f"{job.leaving:,} leaving", note]))
+    return note
+
+
+def task_line(task: TaskSpec) -> str:
+    rest = {key: value for key, value in msgspec.to_builtins(task).items() if key not in ("name", "count", "resources")}
+    return ", ".join([task_shape(task), *settings(rest)])
+
+
+def settings(fields: dict[str, object]) -> list[str]:
+    def written(value: object) -> str:
+        return format_duration(value) if isinstance(value, float) else msgspec.json.encode(value).decode()
+
+    return [f"{key} {written(value)}" for key, value in fields.items()]
+
+
 def blocked_lines(blocked: Blocked, now: float) -> Iterator[str]:
     """The indented lines under a waiting task's heading."""
     held_back = blocked.reason in ("after", "backoff", "gang_incomplete")
@@ -94,7 +118,7 @@ def eviction_line(eviction: Eviction, now: float) -> str:
         by = f" by {eviction.by_job} in {eviction.by_queue}"
     else:
         by = f" by a cut of {eviction.by_queue}" if eviction.by_queue else ""
-    rule = f" ({_RULES[eviction.reason]})" if eviction.reason in _RULES else ""
+    rule = f" ({RULES[eviction.reason]})" if eviction.reason in RULES else ""
     return f"preempted {when}{by}, rule {eviction.reason}{rule}: {where}"
 
 

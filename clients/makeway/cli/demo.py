@@ -1,5 +1,6 @@
 """`makeway demo`: a short story, played against a real daemon."""
 
+import contextlib
 import signal
 import sys
 import textwrap
@@ -8,7 +9,9 @@ import time
 import click
 
 from makeway.blocking import Client
+from makeway.cli import demo_cluster
 from makeway.throwaway import throwaway_daemon
+from makeway_protocol.control import DashboardLink, OpenDashboard
 from makeway_protocol.describe import describe
 from makeway_protocol.explain import explain
 
@@ -27,20 +30,36 @@ _COLOURS = {"preemption": "red", "evaluation": "green", "released": "yellow"}
 
 
 @click.command()
-def demo() -> None:
+@click.option("--dashboard", is_flag=True, help="Instead keep a busy GPU cluster running, to look at in a browser.")
+def demo(dashboard: bool) -> None:
     """Start a throwaway daemon, and watch it place work, preempt for an urgent job and explain a blocked one.
 
     The machines are made up; the daemon, its journal and its socket are real, and are removed afterwards.
 
     \b
-    Example:
+    Examples:
       makeway demo
+      makeway demo --dashboard
     """
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the daemon is stopped too
     click.echo("Starting a throwaway daemon...")
-    with throwaway_daemon(_CONFIG) as daemon, Client(daemon.address) as client:
-        _play(_Narrator(client), client)
+    with throwaway_daemon(demo_cluster.CONFIG if dashboard else _CONFIG) as daemon, Client(daemon.address) as client:
+        if dashboard:
+            _keep_busy(client, daemon.address)
+        else:
+            _play(_Narrator(client), client)
     click.echo("\nThe daemon is gone again. `makeway serve` starts one that stays, and `makeway --help` has the rest.")
+
+
+def _keep_busy(client: Client, address: str) -> None:
+    cluster = demo_cluster.DemoCluster(client)
+    with contextlib.suppress(KeyboardInterrupt):
+        click.echo(f"\nOpen this link, which works once:\n\n  {client.call(OpenDashboard(), DashboardLink).url}\n")
+        click.echo(f"For another link, or any other command:\n\n  makeway dashboard --address {address}\n")
+        click.echo("Ctrl-C stops the cluster.")
+        while True:
+            cluster.step()
+            time.sleep(demo_cluster.STEP_SECONDS)
 
 
 class _Narrator:

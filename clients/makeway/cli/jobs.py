@@ -7,13 +7,12 @@ import click
 import msgspec
 
 from makeway.cli.common import client_options, complete_job, current_client, print_json, print_table, say
-from makeway_protocol.describe import devices_and_ports, task_shape
+from makeway_protocol.describe import devices_and_ports
 from makeway_protocol.durations import format_duration
-from makeway_protocol.explain import eviction_line, job_standing
+from makeway_protocol.explain import eviction_line, job_note, job_standing, settings, task_line
 from makeway_protocol.quantities import format_resources
 from makeway_protocol.requests import JobState
 from makeway_protocol.results import JobInfo, JobSummary
-from makeway_protocol.text import WAITING_FOR
 
 _UNFINISHED: tuple[JobState, ...] = ("pending", "running", "stopping")
 _DEFAULT_ROWS = 1000
@@ -71,24 +70,26 @@ def jobs(
 
 
 def _row(job: JobSummary, now: float) -> list[object]:
-    note = job.reason or ""
-    if job.pending and job.ended is None:
-        note = f"{job.pending:,} waiting{': ' if note else ''}{WAITING_FOR.get(note, note)}"
-    if job.leaving:
-        note = "; ".join(filter(None, [f"{job.leaving:,} leaving", note]))
     running, age = f"{job.running}/{job.instances}", format_duration(round(now - job.submitted))
-    return [job.job, job.queue, job.user, job.priority, job.state, running, age, format_resources(job.used), note]
+    return [
+        job.job,
+        job.queue,
+        job.user,
+        job.priority,
+        job.state,
+        running,
+        age,
+        format_resources(job.used),
+        job_note(job),
+    ]
 
 
 def _print_job(job: JobInfo) -> None:
     now = time.time()
-    options = [f"user {job.user}", f"priority {job.priority}", *_settings(msgspec.to_builtins(job.spec))]
+    options = [f"user {job.user}", f"priority {job.priority}", *settings(msgspec.to_builtins(job.spec))]
     say(job_standing(job, now), f"  {', '.join(options)}")
     for task in job.tasks:
-        rest = {
-            key: value for key, value in msgspec.to_builtins(task).items() if key not in ("name", "count", "resources")
-        }
-        say(f"  {', '.join([task_shape(task), *_settings(rest)])}")
+        say(f"  {task_line(task)}")
     for eviction in job.evictions:
         say(f"  {eviction_line(eviction, now)}")
     rows = [
@@ -106,10 +107,3 @@ def _print_job(job: JobInfo) -> None:
         print_table(["ALLOCATION", "INSTANCE", "NODE", "GIVEN", "AGE", "LEAVES"], rows, "  ")
     if job.pending:
         say(f"  `makeway why` says what the {job.pending:,} waiting {'lacks' if job.pending == 1 else 'lack'}")
-
-
-def _settings(fields: dict[str, object]) -> list[str]:
-    def written(value: object) -> str:
-        return format_duration(value) if isinstance(value, float) else msgspec.json.encode(value).decode()
-
-    return [f"{key} {written(value)}" for key, value in fields.items()]

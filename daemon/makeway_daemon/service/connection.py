@@ -17,7 +17,16 @@ from makeway_daemon.service.framing import Splitter
 from makeway_daemon.service.routing import PARCEL, WEIGHTS, Router, peek, read_envelope
 from makeway_daemon.service.subscription import Subscription
 from makeway_protocol import limits
-from makeway_protocol.control import CLOSING, CONTROLS, Authenticate, Control, Identity, Reload, Subscribe
+from makeway_protocol.control import (
+    CLOSING,
+    CONTROLS,
+    Authenticate,
+    Control,
+    Identity,
+    OpenDashboard,
+    Reload,
+    Subscribe,
+)
 from makeway_protocol.errors import Forbidden, Invalid, MakewayError, Unauthenticated, shown, suggestion
 from makeway_protocol.requests import METHODS
 
@@ -155,6 +164,8 @@ class Connection:
             return
         if isinstance(request, Authenticate):
             result = await self._authenticate(request.token)
+        elif isinstance(request, OpenDashboard):
+            result = self._cluster.sign_ins.new_link(caller, self.token_id)
         elif isinstance(request, Reload):
             if not caller.admin:
                 raise Forbidden(f"only an administrator may reload, and {shown(caller.user)} is not one")

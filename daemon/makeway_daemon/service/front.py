@@ -34,22 +34,25 @@ def serve(config: Config, path: str | None) -> None:
     store = open_store(config.daemon.state_dir)
     with store.claim(), contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(bound(address)) for address in config.daemon.listen]
-        if refusal := trio.run(_run, config, path, store, listeners):
+        http = stack.enter_context(bound(config.daemon.http)) if config.daemon.http else None
+        if refusal := trio.run(_run, config, path, store, listeners, http):
             raise refusal
 
 
-async def _run(config: Config, path: str | None, store: Store, listeners: list[Listener]) -> MakewayError | None:
+async def _run(
+    config: Config, path: str | None, store: Store, listeners: list[Listener], http: Listener | None
+) -> MakewayError | None:
     with trio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
             try:
                 cluster = Cluster(config, path, store, nursery)
                 await cluster.start()
-                for listener in listeners:
+                for listener in filter(None, [http, *listeners]):
                     listener.open()
             except MakewayError as error:
                 nursery.cancel_scope.cancel()
                 return MakewayError(error.message, error.details)  # final, even if it was `unavailable`
-            await Front(cluster, nursery).run(listeners, signals)
+            await Front(cluster, nursery).run(listeners, http, signals)
     logger.info("stopped")
     return None
 
@@ -62,8 +65,10 @@ class Front:
         self._connections: set[Connection] = set()
         self._stopping = False
 
-    async def run(self, listeners: list[Listener], signals: AsyncIterator[int]) -> None:
+    async def run(self, listeners: list[Listener], http: Listener | None, signals: AsyncIterator[int]) -> None:
         async with trio.open_nursery() as services:
+            if http is not None:
+                self._start_web(http, services)
             for listener in listeners:
                 services.start_soon(listener.accept_forever, self._accept)
                 logger.bind(address=str(listener.address)).info("listening")
@@ -80,11 +85,19 @@ class Front:
             services.cancel_scope.cancel()
         systemd.notify("STOPPING=1")
         self._stopping = True
-        for listener in listeners:
+        for listener in filter(None, [http, *listeners]):
             listener.server.close()
         for connection in self._connections:
             connection.close(Unavailable("the daemon is stopping"))
         await self._cluster.stop()
+
+    def _start_web(self, listener: Listener, services: trio.Nursery) -> None:
+        from makeway_daemon.web.server import WebServer  # a daemon without `http` does not pay for its libraries
+
+        server = WebServer(self._cluster, self._admission, listener)
+        self._cluster.sign_ins.origin = server.origin
+        services.start_soon(server.run)
+        logger.bind(address=server.origin).info("listening")
 
     async def _reload(self) -> None:
         systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")

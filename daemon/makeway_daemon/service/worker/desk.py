@@ -8,17 +8,20 @@ from functools import partial
 import msgspec
 
 from makeway_daemon.core.access import Caller
+from makeway_daemon.core.histograms import Tally
 from makeway_daemon.core.rehearsal import rehearse_ask, rehearse_reload
 from makeway_daemon.core.scheduler import Scheduler
 from makeway_daemon.core.settings import PartitionSettings, parse_partition
 from makeway_daemon.service import link, rpc
 from makeway_daemon.service.worker.forks import Errand, Forks
 from makeway_protocol.errors import Conflict, MakewayError
+from makeway_protocol.records import Histogram
 from makeway_protocol.requests import METHODS, Listing, Plan, Request
-from makeway_protocol.results import JobList, NodeList
+from makeway_protocol.results import JobList, MetricsResult, NodeList
 
 _COPIES_AT_ONCE = 2
 _ROWS_WITHOUT_A_COPY = 1_000
+_SECONDS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
 
 _envelopes = msgspec.msgpack.Decoder(list[rpc.Envelope]).decode
 _Slow = Callable[[float], bytes]
@@ -29,6 +32,7 @@ class Desk:
     def __init__(self, name: str, scheduler: Scheduler, forks: Forks, warn: Callable[[str, str], None]) -> None:
         self.answers: list[tuple[int, bytes]] = []
         """By ticket. They may be sent after the next commit."""
+        self.round_seconds, self.commit_seconds = Tally(_SECONDS), Tally(_SECONDS)
         self._name = name
         self._scheduler = scheduler
         self._forks = forks
@@ -46,11 +50,16 @@ class Desk:
                     answer = partial(self._answer_slowly, envelope.id, request, caller)
                     self._waiting.append((call.ticket, answer, partial(rpc.refusal, envelope.id)))
                     return 1
-                replies.append(rpc.encode((1, envelope.id, None, handle(request, caller, now))))
+                if type(result := handle(request, caller, now)) is MetricsResult:
+                    result.summary.round_seconds, result.summary.commit_seconds = self.timings()
+                replies.append(rpc.encode((1, envelope.id, None, result)))
             except MakewayError as error:
                 replies.append(rpc.refusal(envelope.id, error))
         self.answers.append((call.ticket, b"".join(replies)))
         return len(envelopes)
+
+    def timings(self) -> tuple[Histogram, Histogram]:
+        return self.round_seconds.histogram(), self.commit_seconds.histogram()
 
     def check(self, check: link.Check) -> None:
         try:

@@ -7,7 +7,6 @@ import time
 from collections import deque
 
 from makeway_daemon.config import DaemonSettings
-from makeway_daemon.core.histograms import Tally
 from makeway_daemon.core.scheduler import Options, Scheduler
 from makeway_daemon.core.settings import parse_partition
 from makeway_daemon.service import link, log_lines, rpc
@@ -24,7 +23,6 @@ _BUDGET = 500
 _BUDGET_PER_REQUEST = 4
 _CHORE_INTERVAL = 1.0
 _YOUNG_OBJECTS = 20_000
-_SECONDS = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10]
 
 
 class Runner:
@@ -46,7 +44,6 @@ class Runner:
         self._scheduler = Scheduler(name, Options(live=True))
         self._desk = Desk(name, self._scheduler, self._forks, self._warn)
         self._upkeep = Upkeep(self._scheduler, journal, self._forks, self._warn)
-        self._round_seconds, self._commit_seconds = Tally(_SECONDS), Tally(_SECONDS)
         self._last_metrics = time.monotonic()
         self._next_chores = 0.0
         self._unsaved_anchor: bytes | None = None
@@ -111,7 +108,7 @@ class Runner:
         busy = scheduler.advance(now, _BUDGET + _BUDGET_PER_REQUEST * requests)
         if started >= self._last_metrics + self._settings.metrics_interval:
             self._last_metrics = started
-            scheduler.publish_metrics(now, self._round_seconds.histogram(), self._commit_seconds.histogram())
+            scheduler.publish_metrics(now, *self._desk.timings())
         self._commit(now, started)
         self._desk.start_copies(now)
         if chores:
@@ -158,8 +155,8 @@ class Runner:
         committed = time.monotonic()
         self._send(batch.events, len(events))
         self._unsaved_anchor = None
-        self._round_seconds.add(scheduled - started)
-        self._commit_seconds.add(committed - scheduled)
+        self._desk.round_seconds.add(scheduled - started)
+        self._desk.commit_seconds.add(committed - scheduled)
         if lines := event_log.describe(events, self._settings.log_format):
             self._front.sendall(link.frame(link.LogLines(lines)))
 

@@ -1,0 +1,1 @@
+"""What `daemon.http` serves: the dashboard, /metrics and /healthz. Imported only when that key is set."""
