@@ -18,6 +18,7 @@ from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Departure, Job, Report, Seat, Task
 from makeway_daemon.core.state.queues import Meter, Queue
 from makeway_daemon.core.state.room import Devices, Ports
+from makeway_daemon.core.state.timers import Timer
 from makeway_protocol.events import NodePut, NodeState
 from makeway_protocol.records import Eviction, JobSpec, NodeSpec, Outcome, TaskSpec
 from makeway_protocol.requests import Launch
@@ -277,4 +278,5 @@ def _read_seats(cluster: Cluster, task: Task, saved: list[_Seat]) -> None:
     if running:
         cluster.register(task, running)
     for seat, departure in leaving:
-        changes.depart(cluster, seat, departure)
+        cluster.give_notice(seat, departure)
+        cluster.timers.set(Timer.GRACE, seat, departure.deadline)

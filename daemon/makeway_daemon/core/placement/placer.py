@@ -8,7 +8,7 @@ from math import inf
 import numpy as np
 
 from makeway_daemon.core.placement.packing import Packer
-from makeway_daemon.core.placement.ranking import Ranking, tightness
+from makeway_daemon.core.placement.ranking import LARGE_CLUSTER, Ranking, tightness
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.cluster import Cluster
@@ -124,7 +124,7 @@ class Placer:
         return ranking
 
     def _take_best(self, task: Task, shape: Shape, count: int, seats: list[Seat]) -> None:
-        ranking = self._ranking(shape)
+        ranking, nodes = self._ranking(shape), self.cluster.nodes
         while len(seats) < count and (node := ranking.best()):
             room = node.open
             if room.shares or shape.claims or self.cluster.settings.placement != "pack":
@@ -137,7 +137,8 @@ class Placer:
                 node.occupy(seat)
                 if len(seats) == count or not node.open.fits(shape):
                     break
-            self.cluster.nodes.touch(node)
+            nodes.touch(node)
+            ranking.last = node if len(nodes.by_name) > LARGE_CLUSTER else None
         self.spare = ranking.spare
 
     def _take_spread(self, task: Task, shape: Shape, count: int, seats: list[Seat], beside: list[Seat]) -> None:

@@ -14,7 +14,7 @@ from makeway_daemon.core.vectors import Array, lowest
 
 _DEVICE_NODE = 1e6
 """Added to the score of a node with devices, so that work which needs none goes there last."""
-_LARGE_CLUSTER = 1024
+LARGE_CLUSTER = 1024
 _RECENT = 32
 
 
@@ -31,7 +31,19 @@ def tightness(cluster: Cluster, shape: Shape, indexes: Array) -> Array:
 class Ranking:
     """A heap of the best nodes. Any node that fits and is not in it scores `horizon` or worse."""
 
-    __slots__ = ("changes", "cluster", "depth", "eligible", "epoch", "heap", "horizon", "packer", "shape", "unseen")
+    __slots__ = (
+        "changes",
+        "cluster",
+        "depth",
+        "eligible",
+        "epoch",
+        "heap",
+        "horizon",
+        "last",
+        "packer",
+        "shape",
+        "unseen",
+    )
 
     def __init__(self, cluster: Cluster, shape: Shape, packer: Packer | None) -> None:
         nodes = cluster.nodes
@@ -41,8 +53,10 @@ class Ranking:
         self.heap: list[tuple[float, int, int]] = []
         self.depth = 4
         self.unseen = 0
+        self.last: Node | None = None
+        """In a large cluster, the node that this shape is filling, which it keeps to without looking further."""
         self.changes, self.horizon = nodes.changes, -inf
-        if len(nodes) > _LARGE_CLUSTER and cluster.settings.placement == "pack":
+        if len(nodes) > LARGE_CLUSTER and cluster.settings.placement == "pack":
             # The nodes being filled are nearly the best, and trying them first spares a one-off shape the scan.
             self.changes, self.horizon = nodes.changes - _RECENT, _DEVICE_NODE / 2
 
@@ -53,6 +67,8 @@ class Ranking:
 
     def best(self) -> Node | None:
         nodes, heap = self.cluster.nodes, self.heap
+        if self.last and self.last.open.fits(self.shape):
+            return self.last
         if self.changes != nodes.changes:
             changed = nodes.changed_since(self.changes)
             self.changes = nodes.changes

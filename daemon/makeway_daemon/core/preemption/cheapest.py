@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from makeway_daemon.core.preemption.pieces import Piece
 
-_EXACT_UP_TO = 16
+EXACT_UP_TO = 16
 _EXACT_STEPS = 300_000
 _BOUNDED_STEPS = 1_000
 _DEEPEST = 64
@@ -30,7 +30,7 @@ class _Search:
         self.best: list[Piece] | None = None
         self.cost = (inf, inf)
         self.steps = (
-            _EXACT_STEPS if sum(not option.piece.whole for option in options) <= _EXACT_UP_TO else _BOUNDED_STEPS
+            _EXACT_STEPS if sum(not option.piece.whole for option in options) <= EXACT_UP_TO else _BOUNDED_STEPS
         )
 
     def greedy(self) -> None:

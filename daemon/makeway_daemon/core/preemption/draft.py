@@ -6,7 +6,7 @@ from typing import NamedTuple
 from makeway_daemon.core.lifecycle import by_job
 from makeway_daemon.core.preemption.cheapest import Option, Test, cheapest
 from makeway_daemon.core.preemption.claims import NOBODY, RANKS, Claim, Rank
-from makeway_daemon.core.preemption.pieces import Piece, Toll, hand_back_spares, may_go_whole
+from makeway_daemon.core.preemption.pieces import Piece, Toll, hand_back_spares, may_go_whole, total
 from makeway_daemon.core.state.changes import BORROWING_REASONS
 from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_daemon.core.state.nodes import Node
@@ -53,13 +53,13 @@ class Draft:
         self._guards: dict[tuple[Queue, str], tuple[Queue, ...]] = {}
         self._wholes: dict[tuple[Job, bool, str, int], Piece | None] = {}
 
-    def offer(self, node: Node, shape: Shape, with_quota: bool) -> Offer | None:
+    def offer(self, node: Node, shape: Shape, candidates: list[Seat], with_quota: bool) -> Offer | None:
         room = self.rooms.get(node, node.later)
         lacks, shortfalls = room.lacks(shape), self.shortfalls if with_quota else {}
         if not (lacks or shortfalls):
             return Offer(NOBODY, 0, 0, [], self.short)
         short = self.short.union(lacks)
-        pieces = self.pieces(node.staying(), short)
+        pieces = self.pieces(candidates, short)
         deficits = {name: lack for name, amount in shape.items if (lack := amount - room.free.get(name, 0)) > 0}
         in_the_way = room.lacking_ports(shape) if shape.claims else {}
         blockers = [blocker for blocker in in_the_way.values() if blocker]
@@ -67,17 +67,21 @@ class Draft:
         devices = [name for name in lacks if name in room.shares]
         options = []
         for piece in pieces:
-            seats = [seat for seat in piece.seats if seat.node is node] if piece.whole else piece.seats
-            frees = [sum(seat.task.shape.needs.get(name, 0) for seat in seats) for name in deficits]
+            seats, amounts = piece.seats, piece.amounts
+            if piece.whole:
+                seats = [seat for seat in node.staying() if piece.has(seat)]
+                amounts = total(seats)
+            frees = [amounts.get(name, 0) for name in deficits]
             if in_the_way:
                 claimed = {claim for seat in seats for claim in claims_of(seat.task.shape, seat.ports)}
                 frees += [blocker in claimed for blocker in blockers]
                 others = claimed - set(shape.ports.values())
                 frees += [room.count_dynamic(others) for _ in dynamic]
-            frees += self._relief(piece, shortfalls)
-            held = [(seat.devices or {}).get(name) for seat in seats for name in devices]
-            if any(frees) or any(held):
-                options.append(self._option(piece, frees, self._devices_kind(seats, devices, node)))
+            if shortfalls:
+                frees += self._relief(piece, shortfalls)
+            held = self._devices_kind(seats, devices, node) if devices else None
+            if any(frees) or held:
+                options.append(self._option(piece, frees, held))
 
         def fits(chosen: list[Piece]) -> bool:
             return _without(room, node, chosen).fits(shape)
@@ -118,10 +122,7 @@ class Draft:
         """How many instances the offer makes room for: a large victim, or a whole gang, may serve several."""
         served, elsewhere = 0, (seat.node for piece in offer.pieces for seat in piece.seats[:_NODES_COUNTED])
         for host in dict.fromkeys([node, *elsewhere]):
-            room = self.rooms.get(host, host.later).copy()
-            for seat in host.staying():
-                if any(seat.task.job is piece.job if piece.whole else seat is piece.seats[0] for piece in offer.pieces):
-                    room.take(seat.task.shape, seat.devices, seat.ports, -1)
+            room = _without(self.rooms.get(host, host.later), host, offer.pieces)
             while served < most and allowed[host.index] and room.fits(shape):
                 room.seat(shape)
                 served += 1
@@ -207,8 +208,6 @@ class Draft:
     @staticmethod
     def _devices_kind(seats: list[Seat], names: list[str], node: Node) -> object:
         """Whole devices are all alike, on a node where all are sound. Shares are known by their device."""
-        if not names:
-            return None
         count = {name: len(node.now.shares[name]) for name in names}
         return tuple(
             (
@@ -292,6 +291,7 @@ class Draft:
 
 def _without(room: Room, node: Node, pieces: list[Piece]) -> Room:
     room = room.copy()
-    for seat in dict.fromkeys(seat for piece in pieces for seat in piece.seats if seat.node is node):
-        room.take(seat.task.shape, seat.devices, seat.ports, -1)
+    for seat in node.staying():
+        if any(piece.has(seat) for piece in pieces):
+            room.take(seat.task.shape, seat.devices, seat.ports, -1)
     return room

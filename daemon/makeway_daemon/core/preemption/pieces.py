@@ -14,7 +14,7 @@ from makeway_daemon.core.vectors import add
 class Piece:
     """One seat, or all that a gang has left. `guards` are the queues whose guarantees limit taking it."""
 
-    __slots__ = ("amounts", "count", "guards", "job", "lump", "rank", "reason", "seats", "started", "whole")
+    __slots__ = ("amounts", "count", "guards", "has", "job", "lump", "rank", "reason", "seats", "started", "whole")
 
     def __init__(self, seats: list[Seat], whole: bool, reason: str, guards: tuple[Queue, ...]) -> None:
         first = seats[0]
@@ -30,6 +30,7 @@ class Piece:
             self.started = sum(seat.since for seat in seats) / len(seats)
             task_priority = max(seat.task.spec.priority for seat in seats)
         self.rank: Rank = (RANKS.get(reason, 0), job.priority, task_priority)
+        self.has: Callable[[Seat], bool] = (set(seats) if whole else seats).__contains__
 
 
 def total(seats: Iterable[Seat]) -> Vector:

@@ -1,8 +1,7 @@
 """Searches the nodes for the cheapest plan, for one instance or for all that a gang lacks."""
 
 from collections.abc import Iterator
-from heapq import heappop, heappush
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 
@@ -10,13 +9,14 @@ from makeway_daemon.core.placement.domains import Lineup, Within, domains, named
 from makeway_daemon.core.placement.gangs import hardest_first
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.preemption.census import SHARD_NODES, Census
-from makeway_daemon.core.preemption.claims import NOBODY, Claim, Rank
-from makeway_daemon.core.preemption.draft import Draft, Offer, Plan
-from makeway_daemon.core.preemption.prospects import THOROUGH, Prospect, Reach
+from makeway_daemon.core.preemption.cheapest import EXACT_UP_TO
+from makeway_daemon.core.preemption.claims import Claim
+from makeway_daemon.core.preemption.draft import Draft, Plan
+from makeway_daemon.core.preemption.node_search import NodeSearch
+from makeway_daemon.core.preemption.prospects import Reach
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Seat, Task
-from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.shapes import Shape
 from makeway_daemon.core.vectors import Array
 
@@ -62,7 +62,8 @@ class Planner:
         for attempt in range(2):
             if not (self._seat(draft, reach, lineup, within, False) and self._relieve(draft, reach)):
                 return
-            exact = single and not draft.shortfalls and len(draft.toll.seats) == 1
+            host = next(iter(draft.seated))
+            exact = single and not (draft.shortfalls or host.holds) and len(host.allocations) <= EXACT_UP_TO
             if plan := draft.finish(proven=exact):
                 yield plan
                 return
@@ -90,7 +91,9 @@ class Planner:
         for task, members in lineup.items():
             shape = self.cluster.shapes.narrowed(task.shape, within)
             allowed = self._allowed(task, shape)
-            search = _Search(draft, shape, allowed, reach.prospects(shape, allowed, may_fit, at_least), with_quota)
+            search = NodeSearch(
+                draft, reach, shape, allowed, reach.prospects(shape, allowed, may_fit, at_least), with_quota
+            )
             seated = all(search.seat(task, left) for left in range(members, 0, -1))
             self.nodes_searched += search.nodes_searched
             if not seated:
@@ -158,73 +161,3 @@ class Planner:
             codes = np.flatnonzero(enough if seen is None else enough & ~seen)
             yield from named(self.cluster, key, codes[np.argsort(-free[codes], kind="stable")])
             seen = enough
-
-
-class _Search:
-    """Best first over the nodes, for the instances of one task. A node is searched only while it might be the best."""
-
-    def __init__(self, draft: Draft, shape: Shape, allowed: Array, prospects: Iterator[Prospect], with_quota: bool):
-        self.draft, self.shape, self.allowed, self.with_quota = draft, shape, allowed, with_quota
-        self.nodes_searched = 0
-        self._prospects = prospects
-        self._next = next(prospects, None)
-        self._offers: list[tuple[Rank, float, float, int, Node, Offer]] = []
-        self._current: dict[Node, Offer | None] = {}
-        self._tickets = count()
-        self._gained = list(draft.rooms)
-
-    def seat(self, task: Task, members_left: int) -> bool:
-        for node in self._gained:
-            self._search(node, members_left)
-        best = self._best(members_left)
-        if best is None:
-            return False
-        node, offer = best
-        self._gained = list(dict.fromkeys([node, *self.draft.take(offer)]))
-        self.draft.seat(node, task)
-        return True
-
-    def _best(self, members_left: int) -> tuple[Node, Offer] | None:
-        offers = self._offers
-        while True:
-            self._drop_stale(members_left)
-            coming = self._next
-            if coming is None or (offers and self._is_good_enough(coming)):
-                return offers[0][-2:] if offers else None
-            if coming.node and coming.node not in self._current:
-                self._search(coming.node, members_left)
-            self._next = next(self._prospects, None)
-
-    def _is_good_enough(self, coming: Prospect) -> bool:
-        rank, count = self._offers[0][:2]
-        if rank != coming.rank:
-            return rank < coming.rank
-        return count <= coming.fewest or (
-            len(self._offers) >= THOROUGH and sum(o[0] == rank for o in self._offers[: 4 * THOROUGH]) >= THOROUGH
-        )
-
-    def _drop_stale(self, members_left: int) -> None:
-        """Victims taken for one member may use up a guarantee or a gang's surplus that an offer counted on."""
-        offers, toll = self._offers, self.draft.toll
-        while offers:
-            node, offer = offers[0][-2:]
-            if self._current[node] is not offer:
-                heappop(offers)
-            elif toll.seats and (
-                any(seat in toll.seats for piece in offer.pieces for seat in piece.seats)
-                or not toll.allows(offer.pieces, offer.short)
-            ):
-                self._search(node, members_left)
-            else:
-                return
-
-    def _search(self, node: Node, members_left: int) -> None:
-        if not self.allowed[node.index]:
-            return
-        self.nodes_searched += 1
-        offer = self._current[node] = self.draft.offer(node, self.shape, self.with_quota)
-        if offer:
-            served = 1
-            if members_left > 1 and offer.rank != NOBODY:
-                served = max(self.draft.members_served(node, self.shape, offer, members_left, self.allowed), 1)
-            heappush(self._offers, (offer.rank, offer.victims / served, offer.lost, next(self._tickets), node, offer))

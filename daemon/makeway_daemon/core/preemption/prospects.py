@@ -111,7 +111,7 @@ class Reach:
         rows = (self._level_of[shard.tier] <= level).nonzero()[0]
         for name, amount in shape.items:
             lack = amount - self.cluster.columns.later(name)[span]
-            lacks[name] = lack = np.maximum(lack, at_least[name]) if name in at_least else lack
+            lacks[name] = lack = np.maximum(lack, float(at_least[name])) if name in at_least else lack
             able = able & (shard.totals(rows, name, len(able)) * _ROUNDING >= lack)
         return able.nonzero()[0] + span.start, rows, lacks
 

@@ -94,9 +94,10 @@ def end_rest(cluster: Cluster, task: Task, index: int) -> None:
     cluster.stirred[task.job] = None
 
 
-def depart(cluster: Cluster, seat: Seat, departure: Departure) -> None:
+def _depart(cluster: Cluster, seat: Seat, departure: Departure) -> None:
     cluster.give_notice(seat, departure)
-    cluster.timers.set(Timer.GRACE, seat, departure.deadline)
+    if departure.deadline > cluster.now:  # else it is released at once, or when its agent confirms
+        cluster.timers.set(Timer.GRACE, seat, departure.deadline)
 
 
 def mark_reclaimed(job: Job) -> None:
@@ -227,7 +228,7 @@ def _preemption(cluster: Cluster, event: events.Preemption) -> None:
         job.barred |= job.reclaimed and job is not asker
         for victim in victims:
             departure = Departure(victim.deadline, victim.reason, "preempted", job.spec.requeue)
-            depart(cluster, cluster.allocations[victim.allocation], departure)
+            _depart(cluster, cluster.allocations[victim.allocation], departure)
     if asker is None:
         cluster.queues[event.queue].stuck = False
         return
@@ -260,7 +261,7 @@ def _notice(cluster: Cluster, event: events.Notice) -> None:
         _record_evictions(cluster, event.victims, None, None)
     for victim in event.victims:
         departure = Departure(victim.deadline, victim.reason, event.cause, event.requeue)
-        depart(cluster, cluster.allocations[victim.allocation], departure)
+        _depart(cluster, cluster.allocations[victim.allocation], departure)
     job = cluster.jobs[event.job]
     if job.broken_until is not None and not job.members():
         cluster.set_broken(job, None)

@@ -118,7 +118,10 @@ class Queue(Meter):
 
     def side_against(self, other: Queue) -> tuple[Queue, ...]:
         """The queues of this chain that are below the common ancestor with `other`."""
-        return tuple(queue for queue in self.chain if not queue.contains(other))
+        ours, theirs, shared = self.chain, other.chain, 0
+        while shared < min(len(ours), len(theirs)) and ours[-1 - shared] is theirs[-1 - shared]:
+            shared += 1
+        return ours[: len(ours) - shared]
 
     def excess(self) -> Vector:
         return {name: over for name, most in self.max.items() if (over := self.staying(name) - most) > 0}

@@ -145,6 +145,8 @@ class Room:
 
     def seat_all(self, shapes: list[Shape]) -> tuple[list[tuple[Devices, Ports]], list[str]]:
         """The devices and ports that several instances would get, and what is short. Takes nothing."""
+        if len(shapes) == 1:
+            return [(self.pick_devices(shapes[0]), self.pick_ports(shapes[0]))], self.lacks(shapes[0])
         room, short = self.copy(), list[str]()
         places: list[tuple[Devices, Ports]] = [(None, None)] * len(shapes)
 
@@ -163,7 +165,7 @@ class Room:
         return places, short
 
     def holds_all(self, shapes: list[Shape]) -> bool:
-        return self.fits(shapes[0]) if len(shapes) == 1 else not self.seat_all(shapes)[1]
+        return not self.seat_all(shapes)[1]
 
     def set_aside(self, shape: Shape) -> None:
         """Keeps for an instance as much of what it needs as is free so far."""

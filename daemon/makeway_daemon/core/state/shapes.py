@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from makeway_daemon.core.settings import Vector
+from makeway_protocol import limits
 from makeway_protocol.errors import Invalid, shown
 from makeway_protocol.quantities import WHOLE, Quantity, parse_resources, to_numbers
 from makeway_protocol.records import TaskSpec
@@ -102,7 +103,8 @@ class Shapes:
 def parse_needs(resources: dict[str, Quantity], where: str) -> Vector:
     """In order of name, without zeros."""
     convert(list(resources), Names, where)
-    return {name: amount for name, amount in sorted(parse_resources(resources, where).items()) if amount}
+    amounts = parse_resources(resources, where, limits.NODE_QUANTITY)
+    return {name: amount for name, amount in sorted(amounts.items()) if amount}
 
 
 def label_is(key: str, value: str) -> Selector:
