@@ -76,6 +76,17 @@ class PartitionStatus(Record):
     summary: Summary | None
     config: dict[str, Any] = {}
     """Its table in config.toml, as in force."""
+    leader: str | None = None
+    """On a shared store, the address of the daemon that leads it."""
+
+
+class DaemonStatus(Record):
+    address: str
+    host: str
+    leads: list[str]
+    standing_by: list[str]
+    answering: bool
+    """Whether it is the one that was asked."""
 
 
 class Status(Record):
@@ -84,6 +95,14 @@ class Status(Record):
     config: str | None
     you: Identity
     partitions: list[PartitionStatus]
+    store: str | None = None
+    """The shared store, if there is one. `daemons` are all that use it."""
+    store_problem: str | None = None
+    daemons: list[DaemonStatus] = []
+
+
+class Ping(Control):
+    """Answered at once. With a partition, it is refused as a request for that partition would be."""
 
 
 class OpenDashboard(Control):
@@ -123,6 +142,7 @@ CONTROLS: dict[str, type[Control]] = {
     "subscribe": Subscribe,
     "reload": Reload,
     "status": GetStatus,
+    "ping": Ping,
     "read_output": ReadOutput,
     "serve_output": ServeOutput,
     "dashboard": OpenDashboard,

@@ -25,6 +25,8 @@ Devices = Annotated[dict[Name, tuple[DeviceNumber, ...]], Meta(max_length=limits
 JobState = Literal["pending", "running", "stopping", "finished", "failed", "cancelled"]
 
 ANY_USER = "*"
+MASTER_PORT = "master"
+"""The label of the port that a gang's members are given as MASTER_PORT."""
 
 
 class Message(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -43,6 +45,7 @@ class Launch(Message):
     command: Annotated[list[str], Meta(min_length=1)]
     directory: str = "/"
     environment: dict[str, str] = {}
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
 
 
 class Running(Message):

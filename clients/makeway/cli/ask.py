@@ -56,7 +56,7 @@ def ask(
     context = click.get_current_context()
     with Client(chosen_address(context), partition=request.partition) as client:
         if dry_run:
-            succeeded = _rehearse(client, request, as_json)
+            succeeded = rehearse(client, request, as_json)
         else:
             client.ask(request)
             succeeded = _wait(client, request.job, seconds) if wait or timeout else True
@@ -85,7 +85,7 @@ def _report(client: Client, job: str, as_json: bool) -> None:
     _print_spots(info.allocations)
 
 
-def _rehearse(client: Client, request: Ask, as_json: bool) -> bool:
+def rehearse(client: Client, request: Ask, as_json: bool) -> bool:
     plan = client.plan(request)
     if as_json:
         print_json(plan)

@@ -1,16 +1,14 @@
 """`makeway nodes` and its subcommands."""
 
 import time
+from typing import Any
 
 import click
 
 from makeway.cli.common import client_options, complete_node, current_client, print_json, print_table, say
-from makeway.cli.values import parse_number, parse_pairs, parse_port, parse_resource_flags
-from makeway.options import NodeOptions
-from makeway_protocol import limits
+from makeway.cli.node_flags import node_flags, node_from_flags
 from makeway_protocol.describe import devices_and_ports, use_of
 from makeway_protocol.durations import format_duration
-from makeway_protocol.errors import Invalid, shown
 from makeway_protocol.quantities import format_resources
 from makeway_protocol.results import NodeSummary
 from makeway_protocol.text import counted
@@ -71,44 +69,18 @@ def show(node: str, as_json: bool) -> None:
 
 @nodes.command()
 @click.argument("names", nargs=-1, required=True, metavar="NODE...")
-@click.option("--cpu", metavar="CORES")
-@click.option("--memory", metavar="SIZE", help="With a unit, such as 512Gi.")
-@click.option("--gpu", metavar="N")
-@click.option("--resources", "--resource", multiple=True, metavar="NAME=N,...", help="Any other resources.")
-@click.option("--label", multiple=True, metavar="KEY[=VALUE]", help="For constraints to select.")
-@click.option("--taint", multiple=True, metavar="TAINT", help="Keeps off work that does not tolerate it.")
-@click.option("--reserved-port", multiple=True, metavar="N", help="Never hand this port out.")
-@click.option("--dynamic-ports", metavar="FIRST-LAST", help="[default: 20000-32000]")
-@click.option("--unhealthy", multiple=True, metavar="DEVICE=N", help="A device to leave unused, such as gpu=1.")
+@node_flags
 @client_options
-def add(
-    names: tuple[str, ...],
-    resources: tuple[str, ...],
-    label: tuple[str, ...],
-    taint: tuple[str, ...],
-    reserved_port: tuple[str, ...],
-    dynamic_ports: str | None,
-    unhealthy: tuple[str, ...],
-    as_json: bool,
-    **named: str | None,
-) -> None:
+def add(names: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Add each NODE, or replace what is known of it.
 
     \b
     Example:
       makeway nodes add n1 n2 --cpu 64 --memory 512Gi --gpu 8 --label rack=r1
     """
-    offered = parse_resource_flags(resources, **named)
+    offered, options = node_from_flags(**flags)
     if not offered:
         raise click.UsageError("Say what the node offers, with --cpu, --memory, --gpu or --resources.")
-    options = NodeOptions(
-        labels=parse_pairs("--label", label, "KEY=VALUE", default=""),
-        taints=taint,
-        reserved_ports=[parse_port("--reserved-port", port) for ports in reserved_port for port in ports.split(",")],
-        unhealthy=_unhealthy_devices(unhealthy),
-    )
-    if dynamic_ports is not None:
-        options["dynamic_ports"] = _port_range(dynamic_ports)
     client = current_client()
     for name in names:
         client.put_node(name, offered, **options)
@@ -175,22 +147,3 @@ def _print_nodes(summaries: list[NodeSummary]) -> None:
 def _state(node: NodeSummary) -> str:
     left = 0 if node.drain_deadline is None else node.drain_deadline - time.time()
     return f"{node.state} (work moves in {format_duration(left)})" if left > 0 else node.state
-
-
-def _port_range(text: str) -> tuple[int, int]:
-    first, dash, last = text.partition("-")
-    if not dash:
-        raise Invalid(f"--dynamic-ports is {shown(text)}: expected FIRST-LAST, as in 20000-32000")
-    return parse_port("--dynamic-ports", first), parse_port("--dynamic-ports", last)
-
-
-def _unhealthy_devices(texts: tuple[str, ...]) -> dict[str, list[int]]:
-    devices: dict[str, list[int]] = {}
-    for text in texts:
-        name, _, numbers = text.partition("=")
-        for number in numbers.split(","):
-            expected = "DEVICE=N, as in gpu=1 or gpu=1,3"
-            devices.setdefault(name, []).append(
-                parse_number("--unhealthy", number or text, expected, limits.DEVICES_PER_NODE - 1)
-            )
-    return devices

@@ -10,6 +10,9 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "export": ("makeway.cli.export:export", "Write the daemon's history as a scenario."),
     },
     "Work": {
+        "run": ("makeway.cli.run:run", "Run a command on the cluster, and show its output."),
+        "wait": ("makeway.cli.run:wait", "Wait for jobs to end, and exit with their status."),
+        "logs": ("makeway.cli.run:logs", "Show or follow a command's output."),
         "ask": ("makeway.cli.ask:ask", "Ask for room for a job."),
         "release": ("makeway.cli.changes:release", "Give a job's allocations back."),
         "cancel": ("makeway.cli.changes:cancel", "Cancel jobs."),
@@ -26,11 +29,13 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Operate": {
         "serve": ("makeway_daemon.commands.serve:command", "Run the daemon."),
+        "agent": ("makeway.cli.agent:agent", "Offer this machine as a node, and run its commands."),
         "nodes": ("makeway.cli.nodes:nodes", "List, add, drain and remove nodes."),
         "check-config": ("makeway_daemon.commands.check_config:command", "Check a config file."),
         "reload": ("makeway.cli.changes:reload", "Make the daemon read its config again."),
         "token": ("makeway_daemon.commands.token:command", "Create, list and revoke tokens."),
         "backup": ("makeway_daemon.commands.backup:command", "Copy the daemon's state while it runs."),
+        "move-store": ("makeway_daemon.commands.move_store:command", "Move the daemon's state to etcd, or back."),
         "completion": ("makeway.cli.completion:completion", "Print the script for shell completion."),
     },
 }

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib.metadata import version
 from typing import TypeVar
 
@@ -15,8 +15,8 @@ from makeway_daemon.service import logs
 from makeway_daemon.service.channel import Channel
 from makeway_daemon.service.listeners import tls_context
 from makeway_daemon.service.partition import Partition
-from makeway_daemon.service.sign_ins import SignIns
 from makeway_daemon.service.relay import Relay
+from makeway_daemon.service.sign_ins import SignIns
 from makeway_daemon.service.subscription import Subscription
 from makeway_daemon.store.interface import Store
 from makeway_protocol.control import Identity, PartitionStatus, Reloaded, Status, Subscribe
@@ -26,7 +26,7 @@ from makeway_protocol.results import Forecast, MetricsResult
 
 T = TypeVar("T")
 
-_NEED_A_RESTART = ("listen", "http", "state_dir")
+_NEED_A_RESTART = ("listen", "http", "state_dir", "store")
 _STATUS_PATIENCE = 5
 
 
@@ -78,7 +78,7 @@ class Cluster:
             table = settings.table if settings else {}
             return PartitionStatus(partition.name, partition.healthy, feed.latest, feed.oldest, summary, table)
 
-        partitions = await _for_each(self._chosen(only), describe)
+        partitions = await for_each(self._chosen(only), describe)
         you = Identity(caller.user, caller.admin, caller.node)
         return Status(self._version, time.monotonic() - self._started, self._path, you, partitions)
 
@@ -87,12 +87,12 @@ class Cluster:
         await self._change(self.config, self.store.partitions())
 
     async def stop(self) -> None:
-        await _for_each(list(self.partitions.values()), Partition.stop)
+        await for_each(list(self.partitions.values()), Partition.stop)
 
     async def reload(self, by: str, dry_run: bool = False) -> Reloaded:
         async with self._changing:
             try:
-                config = await trio.to_thread.run_sync(load_config, self._path)
+                config = await self._load()
                 for key in _NEED_A_RESTART:
                     if getattr(config.daemon, key) != getattr(self.config.daemon, key):
                         message = f"daemon.{key} has changed, which takes a restart; nothing was reloaded"
@@ -111,30 +111,46 @@ class Cluster:
             logger.bind(by=by, changes=len(changes)).info("reloaded the config")
             return Reloaded(changes, [])
 
+    async def catch_up(self, only: str | None) -> None:
+        """Returns when the feeds have all that another daemon may have stored."""
+
+    async def _load(self) -> Config:
+        return await trio.to_thread.run_sync(load_config, self._path)
+
+    async def _publish(self, config: Config) -> None:
+        """Tells other daemons of a config that has passed its checks. It may still refuse."""
+
     def _chosen(self, name: str | None) -> list[Partition]:
         return list(self.partitions.values()) if name is None else [self.partition(name)]
 
     async def _rehearse(self, config: Config) -> list[Forecast]:
-        forecasts = await _for_each(self._chosen(None), lambda partition: _check(partition, config, rehearse=True))
+        forecasts = await for_each(self._chosen(None), lambda partition: check_config(partition, config, rehearse=True))
         return [forecast for some in forecasts for forecast in some]
 
     async def _change(self, config: Config, stored: list[str]) -> None:
         """Every partition agrees before any of them changes."""
         running = self._chosen(None)
-        names = [name for name in dict.fromkeys([*config.partitions, *stored]) if name not in self.partitions]
-        new = [Partition(name, self.store, config.daemon.state_dir) for name in names]
-        try:
-            for partition in new:
-                await self._nursery.start(partition.supervise)
-            await _for_each(new, lambda partition: _check(partition, config))
+        async with self._starting([*config.partitions, *stored]) as new:
+            await for_each(new, lambda partition: check_config(partition, config))
             with contextlib.ExitStack() as stack:
                 for partition in running:
                     stack.enter_context(partition.holding_calls())
-                await _for_each(running, lambda partition: _check(partition, config))
+                await for_each(running, lambda partition: check_config(partition, config))
+                await self._publish(config)
                 await self._adopt(config, {partition.name: partition for partition in running + new})
+
+    @contextlib.asynccontextmanager
+    async def _starting(self, names: list[str]) -> AsyncIterator[list[Partition]]:
+        """Starts those that are not running, and stops them again unless they are adopted."""
+        lacking = [name for name in dict.fromkeys(names) if name not in self.partitions]
+        new = [Partition(name, self.store, self.config.daemon) for name in lacking]
+        try:
+            for partition in new:
+                await self._nursery.start(partition.supervise)
+            yield new
         finally:
             with trio.CancelScope(shield=True):
-                await _for_each([one for one in new if one.name not in self.partitions], Partition.stop)
+                await for_each([one for one in new if one.name not in self.partitions], Partition.stop)
 
     async def _adopt(self, config: Config, partitions: dict[str, Partition]) -> None:
         async def apply(partition: Partition) -> None:
@@ -154,15 +170,15 @@ class Cluster:
                 subscription.partition_removed(name)
             for name in self.partitions.keys() - before.keys():
                 subscription.partition_added(partitions[name].feed)
-        await _for_each(list(partitions.values()), apply)
+        await for_each(list(partitions.values()), apply)
 
 
-async def _check(partition: Partition, config: Config, rehearse: bool = False) -> list[Forecast]:
+async def check_config(partition: Partition, config: Config, rehearse: bool = False) -> list[Forecast]:
     settings = config.partitions.get(partition.name)
     return await partition.check(None if settings is None else settings.table, rehearse)
 
 
-async def _for_each(partitions: list[Partition], action: Callable[[Partition], Awaitable[T]]) -> list[T]:
+async def for_each(partitions: list[Partition], action: Callable[[Partition], Awaitable[T]]) -> list[T]:
     """All at once. Waits for every one, and then raises the first refusal, if any."""
     outcomes: dict[str, T | MakewayError] = {}
 

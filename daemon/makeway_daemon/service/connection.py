@@ -24,7 +24,10 @@ from makeway_protocol.control import (
     Control,
     Identity,
     OpenDashboard,
+    Ping,
+    ReadOutput,
     Reload,
+    ServeOutput,
     Subscribe,
 )
 from makeway_protocol.errors import Forbidden, Invalid, MakewayError, Unauthenticated, shown, suggestion
@@ -156,6 +159,7 @@ class Connection:
     async def _control(self, request_id: int, request: Control) -> None:
         caller, result = self._caller, object()
         if isinstance(request, Subscribe):
+            await self._cluster.catch_up(request.partition)
             subscription = self._cluster.subscribe(request, caller, self._channel)
             self._unsubscribe()
             self._subscription = subscription
@@ -166,6 +170,12 @@ class Connection:
             result = await self._authenticate(request.token)
         elif isinstance(request, OpenDashboard):
             result = self._cluster.sign_ins.new_link(caller, self.token_id)
+        elif isinstance(request, ReadOutput | ServeOutput):
+            self._require_leader(request.partition)
+            result = await self._cluster.relay.handle(request, caller)
+        elif isinstance(request, Ping):
+            self._require_leader(request.partition)
+            result = {}
         elif isinstance(request, Reload):
             if not caller.admin:
                 raise Forbidden(f"only an administrator may reload, and {shown(caller.user)} is not one")
@@ -173,6 +183,10 @@ class Connection:
         else:
             result = await self._cluster.status(caller, request.partition)
         self._channel.send(rpc.reply(request_id, result))
+
+    def _require_leader(self, partition: str | None) -> None:
+        if partition is not None and (refusal := self._cluster.partition(partition).refusal):
+            raise refusal.with_traceback(None)
 
     async def _authenticate(self, secret: str) -> Identity:
         try:
