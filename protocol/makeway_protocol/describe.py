@@ -80,7 +80,9 @@ def _about_partition(event: events.Event) -> str:
             return _preemption(event)
         case events.Quota():
             words = {"over": "is over its max", "stuck": "is over its max, and nothing there may be evicted"}
-            return f"{event.queue} {words.get(event.status, 'is within its max again')}: {_against_max(event.figures)}"
+            if event.status not in words:
+                return f"{event.queue} is within its max again, not counting work that is leaving"
+            return f"{event.queue} {words[event.status]}: {_against_max(event.figures)}"
         case events.NodePut():
             labels = ",".join(f"{key}={value}" for key, value in event.spec.labels.items())
             text = f"{event.node} offers {format_resources(event.spec.resources) or 'nothing'}"

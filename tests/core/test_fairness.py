@@ -94,8 +94,8 @@ def test_room_under_a_max_is_reserved_too():
 @pytest.mark.parametrize("rivals", [{"queue": ("a", "b")}, {"user": ("ann", "bob"), "queue": ("a", "a")}])
 def test_whoever_had_the_cluster_all_night_goes_second(rivals):
     night, day = ({key: values[which] for key, values in rivals.items()} for which in (0, 1))
-    for half_life, winner in (("never", "again"), ("12h", "fresh")):
-        bench = Bench(usage_half_life=half_life, reserve_after="never", queues={"a": {}, "b": {}})
+    for config, winner in (({"reserve_after": "never"}, "again"), ({"usage_half_life": "12h"}, "fresh")):
+        bench = Bench(**config, queues={"a": {}, "b": {}})
         bench.node("n", gpu=4)
         bench.ask("night", gpu=4, **night)
         bench.ask("again", gpu=2, count=2, min_available=2, **night)
@@ -106,6 +106,34 @@ def test_whoever_had_the_cluster_all_night_goes_second(rivals):
         assert bench.running(winner) == 2
     [row] = bench.send("get_usage").rows
     assert (row.hours, row.recent_hours) == ({"gpu": 48}, {"gpu": pytest.approx(48 * 0.7213, rel=1e-3)})
+
+
+@pytest.mark.parametrize(("nodes", "light_size"), [(1, 1), (1, 2), (4, 1), (4, 2)])
+def test_reservations_do_not_undo_the_weights_under_a_long_backlog(nodes, light_size):
+    bench = Bench(recount=False, queues={"heavy": {"weight": 3}, "light": {}})
+    bench.ask("light", gpu=light_size, count=1000, queue="light")
+    bench.ask("heavy", gpu=1, count=1000, queue="heavy")
+    bench.nodes(nodes, gpu=8)
+    for _ in range(300):
+        bench.wait(900)
+        oldest = next(iter(bench.cluster.allocations.values()))
+        bench.call("release", job=oldest.task.job.name, allocation=oldest.id)
+    hours = {row.queue: row.hours["gpu"] for row in bench.send("get_usage").rows}
+    assert 0.65 < hours["heavy"] / sum(hours.values()) < 0.8
+
+
+def test_a_large_job_starts_although_both_queues_keep_up_a_stream_of_small_ones():
+    bench = Bench(recount=False, queues={"a": {}, "b": {}})
+    bench.nodes(4, gpu=4)
+    bench.ask("b", gpu=1, count=1000, queue="b", settle=False)
+    bench.ask("early", gpu=1, count=8, queue="a")
+    bench.ask("large", gpu=4, count=2, min_available=2, queue="a")
+    bench.ask("a", gpu=1, count=1000, queue="a")
+    for _ in range(20):
+        bench.wait(900)
+        oldest = next(iter(bench.cluster.allocations.values()))
+        bench.call("release", job=oldest.task.job.name, allocation=oldest.id)
+    assert any(event.placed for event in bench.of_type("evaluation") if event.job == "large")
 
 
 def test_reclaim_by_weight_reaches_the_weighted_shares_and_stops():

@@ -7,7 +7,7 @@ from tests.core.bench import Bench, task
 
 
 def fewest_by_brute_force(node, victims, need):
-    """(top priority, count, time lost) of the best set, where a victim is (priority, cpu, memory, devices, port, age)."""
+    """The best set's (top priority, count, time lost). A victim is (priority, cpu, memory, devices, port, age)."""
     best = None
     for size in range(1, len(victims) + 1):
         for gone in combinations(victims, size):
@@ -53,7 +53,7 @@ def test_the_victims_are_those_that_brute_force_finds(seed):
     facts = {}
     for job in map(bench.job, list(bench.cluster.jobs)):
         [one] = job.allocations
-        devices = dict.fromkeys((one.devices or {}).get("gpu", ()), one.resources["gpu"] * 1000)
+        devices = dict.fromkeys((one.devices or {}).get("gpu", ()), one.resources.get("gpu", 0) * 1000)
         facts[job.job] = (
             job.priority,
             one.resources["cpu"],

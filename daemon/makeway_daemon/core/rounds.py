@@ -94,6 +94,7 @@ class Rounds:
                 if cluster.holders:
                     start_holders(self.ledger, self.placer, freed)
                 reservations.follow(freed)
+                self.starvation.recall_deferred()
                 self.waker.offer_room(freed)
             stirred, cluster.stirred = cluster.stirred, {}
             for job in stirred:

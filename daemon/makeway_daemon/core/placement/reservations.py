@@ -47,9 +47,20 @@ class Reservation:
             return True
         if job.queue is not owner.queue and Claim(self.cluster, {task: 1}).is_entitled(owner.queue, task.shape.names):
             return True
-        if self._yields(task):
+        if self._yields(task) or self._is_fair_rival(task):
             return True
         return self.cluster.now + _longest_run(job) <= self.expected_start() < inf
+
+    def _is_fair_rival(self, task: Task) -> bool:
+        """Smaller jobs are what starve a large one. Between it and one as large, the order of service stands."""
+        job, owner, capacity, now = task.job, self.job, self.cluster.nodes.capacity, self.cluster.now
+        scarcest = max(self.wanted, key=lambda name: self.wanted[name] / capacity.get(name, 1), default="")
+        if task.shape.needs.get(scarcest, 0) * max(job.missing, 1) < self.wanted.get(scarcest, 0):
+            return False
+        if job.queue is not owner.queue:
+            return job.queue.goes_before(owner.queue, capacity, now)
+        takes_turns = bool(job.queue.half_life) and job.priority == owner.priority
+        return takes_turns and job.account.dominant_share(capacity, now) < owner.account.dominant_share(capacity, now)
 
     def expected_start(self) -> float:
         if not self.shapes:

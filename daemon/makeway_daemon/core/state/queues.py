@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from makeway_daemon.core.state.jobs import Job
 
 TierKey = tuple[int, int, bool, frozenset[str]]
+_NOTHING: Vector = {}
 
 
 class History:
@@ -71,10 +72,10 @@ class Meter:
         """What a newcomer may take under `max`, both now and later."""
         return self.max[name] - max(self.used.get(name, 0), self.claimed(name))
 
-    def dominant_share(self, capacity: Vector, now: float) -> float:
+    def dominant_share(self, capacity: Vector, now: float, extra: Vector = _NOTHING) -> float:
         amounts: dict[str, float] | Vector = self.used
-        if self.held or self.leaving:
-            amounts = {name: self.claimed(name) for name in self.used | self.held}
+        if self.held or self.leaving or extra:
+            amounts = {name: self.claimed(name) + extra.get(name, 0) for name in self.used | self.held | extra}
         if self.half_life:
             recent, window = self.history.at(self.used, now, self.half_life).recent, self.half_life / math.log(2)
             amounts = {name: amounts.get(name, 0) + recent.get(name, 0) / window for name in {**amounts, **recent}}
@@ -122,6 +123,19 @@ class Queue(Meter):
         while shared < min(len(ours), len(theirs)) and ours[-1 - shared] is theirs[-1 - shared]:
             shared += 1
         return ours[: len(ours) - shared]
+
+    def standing(self, capacity: Vector, now: float, extra: Vector = _NOTHING) -> tuple[float, float]:
+        """Lower goes first: those under their guarantee, least served first; then by dominant share and weight."""
+        served = 1.0
+        if self.guaranteed:
+            parts = ((self.claimed(name) + extra.get(name, 0)) / promised for name, promised in self.guaranteed.items())
+            served = min(max(parts), 1)
+        return served, self.dominant_share(capacity, now, extra) / self.settings.weight
+
+    def goes_before(self, other: Queue, capacity: Vector, now: float, extra: Vector = _NOTHING) -> bool:
+        """Whether this leaf's turn comes before another's, even if it had `extra` already."""
+        ours, theirs = self.side_against(other)[-1], other.side_against(self)[-1]
+        return ours.standing(capacity, now, extra) < theirs.standing(capacity, now)
 
     def excess(self) -> Vector:
         return {name: over for name, most in self.max.items() if (over := self.staying(name) - most) > 0}

@@ -59,18 +59,12 @@ class Turns:
                 self.enter(group)
 
     def _enter_above(self, leaf: Queue) -> None:
+        capacity, now = self.cluster.nodes.capacity, self.cluster.now
         for queue in leaf.chain:
             if queue in self._entered:
                 return
             if self._heaps.get(queue):
                 assert queue.parent
                 self._entered[queue] = None
-                standing = self._standing(queue) if len(queue.parent.children) > 1 else ()
+                standing = queue.standing(capacity, now) if len(queue.parent.children) > 1 else ()
                 heappush(self._heaps.setdefault(queue.parent, []), (*standing, queue.path, queue))
-
-    def _standing(self, queue: Queue) -> tuple[float, float]:
-        """First those under their guarantee, least served first; then the lowest dominant share by weight."""
-        served = 1.0
-        if queue.guaranteed:
-            served = min(max(queue.claimed(name) / promised for name, promised in queue.guaranteed.items()), 1)
-        return served, queue.dominant_share(self.cluster.nodes.capacity, self.cluster.now) / queue.settings.weight
