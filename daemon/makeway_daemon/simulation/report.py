@@ -78,8 +78,11 @@ def _plots(results: list[Result]) -> list[str]:
     def evictions(run: Timeline) -> plots.Curve:
         return plots.running_total([one.time for one in run.evictions], [1] * len(run.evictions), end)
 
-    made = [*map(utilisation, resources), plot("Waiting", lambda run: plots.mean_level(run.in_line, "waiting", end))]
-    made.append(plot("Evictions so far", evictions))
+    made = [
+        *map(utilisation, resources),
+        plot("waiting in line", lambda run: plots.mean_level(run.in_line, "waiting", end)),
+    ]
+    made.append(plot("evictions so far", evictions))
     if not resources:
         return made
     main = resources[0]

@@ -1,9 +1,11 @@
 """What a task's instances do once they have started, and the player that acts it out."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import inf
-from typing import Any, Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import field
 
@@ -11,9 +13,11 @@ from makeway_daemon.core.state.cluster import Cluster
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Invalid
 from makeway_protocol.events import AnyEvent, Evaluation, Forgotten, Notice, Preemption, Released
-from makeway_protocol.records import Placed
+from makeway_protocol.records import Placed, Victim
 from makeway_protocol.requests import Cancel, Finish, Message, Release, Request
 from makeway_protocol.validation import convert
+
+T = TypeVar("T")
 
 SCRIPT_KEYS = frozenset(("runs_for", "resumes", "leaves_after"))
 
@@ -30,29 +34,35 @@ class Run(NamedTuple):
     then: Ending = "finish"
 
 
-_FOREVER = (Run(inf),)
+@dataclass(frozen=True, slots=True)
+class Series(Generic[T]):
+    """For each instance, a value for its first time, its second and so on. The last repeats."""
+
+    by_instance: list[tuple[T, ...]]
+    others: tuple[T, ...]
+
+    def at(self, index: int, time: int) -> T:
+        values = self.by_instance[index] if index < len(self.by_instance) else self.others
+        return values[min(time, len(values) - 1)]
 
 
 class Script(NamedTuple):
-    """An instance goes on to its next run when one ends by itself, and repeats its last."""
-
-    by_instance: list[tuple[Run, ...]]
-    others: tuple[Run, ...]
+    runs: Series[Run]
+    """An instance goes on to its next run when one ends by itself."""
     resumes: bool
-    leaves_after: float
-
-    def run(self, index: int, attempt: int) -> Run:
-        runs = self.by_instance[index] if index < len(self.by_instance) else self.others
-        return runs[min(attempt, len(runs) - 1)]
+    leaving_times: Series[float] | None
 
 
 def parse_script(task: dict[str, Any], where: str) -> Script:
-    runs, name = task.get("runs_for"), f"{where}.runs_for"
+    runs, leaves = _parse_series(task.get("runs_for"), f"{where}.runs_for", _parse_run), task.get("leaves_after")
+    if any(series[-1].then == "requeue" for series in (*runs.by_instance, runs.others)):
+        raise Invalid(
+            f'{where}.runs_for ends in "requeue": expected a last run after it', {"field": f"{where}.runs_for"}
+        )
     return Script(
-        [_parse_runs(one, f"{name}[{index}]") for index, one in enumerate(runs)] if isinstance(runs, list) else [],
-        _FOREVER if isinstance(runs, list) else _parse_runs(runs, name),
+        runs,
         convert(task.get("resumes", False), bool, f"{where}.resumes"),
-        parse_seconds(task["leaves_after"], f"{where}.leaves_after") if "leaves_after" in task else inf,
+        None if leaves is None else _parse_series(leaves, f"{where}.leaves_after", _parse_length),
     )
 
 
@@ -60,18 +70,37 @@ def parse_seconds(value: Any, where: str) -> float:
     return parse_duration(value if type(value) in (int, float) else convert(value, str, where), where)
 
 
-def _parse_runs(value: object, where: str) -> tuple[Run, ...]:
-    runs = tuple(_parse_run(one, where) for one in (value if isinstance(value, list) else [value]))
-    if not runs or runs[-1].then == "requeue":
-        raise Invalid(f'{where} lacks a last run: expected one that does not end in "requeue"', {"field": where})
-    return runs
+def _parse_series(value: object, where: str, parse: Callable[[object, str], T]) -> Series[T]:
+    if not isinstance(value, list):
+        return Series([], (parse(value, where),))
+    by_instance = [
+        tuple(parse(one, f"{where}[{index}]") for one in (entry if entry and isinstance(entry, list) else [entry]))
+        for index, entry in enumerate(value)
+    ]
+    return Series(by_instance, (parse(None, where),))
 
 
 def _parse_run(value: object, where: str) -> Run:
     if isinstance(value, dict):
         table = convert(value, _RunTable, where)
         return Run(parse_duration(table.seconds, f"{where}.for"), table.then)
-    return Run(inf if value is None or value == "forever" else parse_seconds(value, where))
+    return Run(_parse_length(value, where))
+
+
+def _parse_length(value: object, where: str) -> float:
+    return inf if value is None or value == "forever" else parse_seconds(value, where)
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far an instance has come."""
+
+    runs: int = 0
+    done: float = 0
+    """Seconds of the present run, for work that resumes."""
+    notices: int = 0
+    told: int = 0
+    """The last allocation that was told to leave."""
 
 
 class Player:
@@ -81,8 +110,7 @@ class Player:
         self.scripts: dict[str, dict[str, Script]] = {}
         self._cluster = cluster
         self._due: list[tuple[float, int, Ending | Literal["leave"]]] = []
-        self._progress: dict[str, dict[tuple[str, int], tuple[int, float]]] = {}
-        """By job and instance: which run it is at, and how much of that is done."""
+        self._progress: dict[str, dict[tuple[str, int], _Progress]] = defaultdict(lambda: defaultdict(_Progress))
         self._resumable_since: dict[int, float] = {}
 
     def next_time(self) -> float | None:
@@ -97,8 +125,8 @@ class Player:
             seat = self._cluster.allocations[allocation]
             job = seat.task.job.name
             if ending in ("fail", "requeue"):
-                progress, instance = self._progress.setdefault(job, {}), (seat.task.spec.name, seat.index)
-                progress[instance] = progress.get(instance, (0, 0))[0] + 1, 0
+                progress = self._progress[job][seat.task.spec.name, seat.index]
+                progress.runs, progress.done = progress.runs + 1, 0
                 self._resumable_since.pop(allocation, None)
             if ending.endswith("_job"):
                 yield Cancel(job) if ending == "cancel_job" else Finish(job, ending == "fail_job")
@@ -112,13 +140,11 @@ class Player:
                 for placed in event.placed:
                     self._started(event, placed)
             elif isinstance(event, Released) and event.allocation in self._resumable_since:
-                progress, instance = self._progress.setdefault(event.job, {}), (event.task, event.index)
-                attempt, done = progress.get(instance, (0, 0))
-                progress[instance] = attempt, done + event.time - self._resumable_since.pop(event.allocation)
+                seconds = event.time - self._resumable_since.pop(event.allocation)
+                self._progress[event.job][event.task, event.index].done += seconds
             elif isinstance(event, Preemption | Notice):
                 for victim in event.victims:
-                    if script := self.scripts.get(victim.job, {}).get(victim.task):
-                        self._plan(event.time, script.leaves_after, victim.allocation, "leave")
+                    self._told_to_leave(event.time, victim)
             elif isinstance(event, Forgotten):
                 for job in event.jobs:
                     self.scripts.pop(job, None)
@@ -126,11 +152,19 @@ class Player:
 
     def _started(self, event: Evaluation, placed: Placed) -> None:
         if script := self.scripts.get(event.job, {}).get(placed.task):
-            attempt, done = self._progress.get(event.job, {}).get((placed.task, placed.index), (0, 0))
-            run = script.run(placed.index, attempt)
-            self._plan(event.time, run.seconds - done, placed.allocation, run.then)
+            progress = self._progress.get(event.job, {}).get((placed.task, placed.index)) or _Progress()
+            run = script.runs.at(placed.index, progress.runs)
+            self._plan(event.time, run.seconds - progress.done, placed.allocation, run.then)
             if script.resumes:
                 self._resumable_since[placed.allocation] = event.time
+
+    def _told_to_leave(self, now: float, victim: Victim) -> None:
+        script = self.scripts.get(victim.job, {}).get(victim.task)
+        if script and script.leaving_times and victim.deadline > now:
+            progress = self._progress[victim.job][victim.task, victim.index]
+            if progress.told != victim.allocation:
+                self._plan(now, script.leaving_times.at(victim.index, progress.notices), victim.allocation, "leave")
+                progress.notices, progress.told = progress.notices + 1, victim.allocation
 
     def _plan(self, now: float, seconds: float, allocation: int, ending: Ending | Literal["leave"]) -> None:
         if seconds < inf:

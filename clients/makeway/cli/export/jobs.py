@@ -25,24 +25,28 @@ class TaskHistory:
     count: int = 0
     done_before: frozenset[int] = frozenset()
     runs: dict[int, list[Run]] = field(default_factory=lambda: defaultdict(list))
-    leaving_times: list[float | None] = field(default_factory=list)
-    """None for an allocation that stayed to its deadline."""
+    leaving_times: dict[int, list[float | None]] = field(default_factory=lambda: defaultdict(list))
+    """For each notice, or None if the allocation did not leave early because of it."""
     adopted: dict[int, Placed] = field(default_factory=dict)
 
     def script(self) -> dict[str, Any]:
         """The keys of a scenario's task under which the same scheduling gives the same runs."""
-        script: dict[str, Any] = {}
-        if resumes := any(map(_resumed, self.runs.values())):
-            script["resumes"] = True
-        if self.runs:
-            rest = (index for index in range(max(self.runs) + 1) if index not in self.adopted)
-            order = [*sorted(self.adopted), *(index for index in rest if index not in self.done_before)]
-            runs = [_written(self.runs.get(index, []), resumes) for index in order]
-            if any(one is not None for one in runs):
-                script["runs_for"] = runs[0] if self.count == 1 and not isinstance(runs[0], list) else runs
-        if self.leaving_times and None not in self.leaving_times:
-            script["leaves_after"] = round(max(filter(None, self.leaving_times), default=0), 6)
-        return script
+        rest = (index for index in range(max(self.runs, default=-1) + 1) if index not in self.adopted)
+        order = [*sorted(self.adopted), *(index for index in rest if index not in self.done_before)]
+        resumes = any(map(_resumed, self.runs.values()))
+        script = {
+            "runs_for": self._series([_written(self.runs[index], resumes) for index in order]),
+            "leaves_after": self._series([self.leaving_times[index] or [None] for index in order]),
+            "resumes": resumes or None,
+        }
+        return {key: value for key, value in script.items() if value is not None}
+
+    def _series(self, by_instance: list[list[Any]]) -> object:
+        """In the shortest form."""
+        if all(value is None for values in by_instance for value in values):
+            return None
+        entries = [values[0] if len(values) == 1 else values for values in by_instance]
+        return entries[0] if self.count == 1 and len(by_instance[0]) == 1 else entries
 
 
 def _resumed(runs: list[Run]) -> bool:
@@ -55,7 +59,7 @@ def _resumed(runs: list[Run]) -> bool:
     return False
 
 
-def _written(runs: list[Run], resumes: bool) -> object:
+def _written(runs: list[Run], resumes: bool) -> list[object]:
     written: list[object] = []
     done, last = 0.0, None
     for seconds, last, abandoned in runs:
@@ -67,7 +71,7 @@ def _written(runs: list[Run], resumes: bool) -> object:
             done = 0
     if last in (None, "requeue"):
         written.append(None)
-    return written[0] if len(written) == 1 else written
+    return written
 
 
 @dataclass
@@ -103,9 +107,10 @@ class JobHistory:
         then = allocation.ending
         if not self.closed and (allocation.notice is None or cause == "finished"):
             then = _OWN_ENDINGS.get(cause)
-        elif allocation.notice and not then and cause != "node_lost":
-            stayed = now - allocation.notice[0]
-            allocation.task.leaving_times.append(stayed if stayed < allocation.notice[1] else None)
+        if allocation.notice and allocation.notice[1]:
+            stayed = round(now - allocation.notice[0], 6)
+            early = stayed < round(allocation.notice[1], 6) and not (then or self.closed or cause == "node_lost")
+            allocation.task.leaving_times[allocation.index].append(stayed if early else None)
         abandoned = not (then or requeued or self.closed)
         allocation.task.runs[allocation.index].append(Run(now - allocation.started, then, abandoned))
         self.unfinished -= not requeued
@@ -114,3 +119,5 @@ class JobHistory:
         """How long the allocations that still run will need is not known."""
         for allocation in self.allocations.values():
             allocation.task.runs[allocation.index].append(Run(0, None))
+            if allocation.notice:
+                allocation.task.leaving_times[allocation.index].append(None)

@@ -150,6 +150,8 @@ def _times(cells: dict[str, str]) -> tuple[float, float | None, float | None, fl
     # Older versions give a job that was cancelled in line a start at its end.
     if state.startswith("PENDING") or (start == end and cells.get("alloctres") == ""):
         start = None
+    if start is None and elapsed:
+        raise refuse("Start", cells["start"], "a time, since the job has run")
     if start is None and eligible is None and "eligible" in cells:
         raise Invalid("the job never became eligible to run: it was held, or waited for another")
     if (arrival := submit if eligible is None else eligible) is None:
@@ -158,7 +160,8 @@ def _times(cells: dict[str, str]) -> tuple[float, float | None, float | None, fl
         return arrival, None, end and max(end, arrival), 0
     if elapsed is None and end is not None and end < start:
         raise refuse("End", cells["end"], f"a time after Start, {shown(cells['start'])}")
-    if elapsed is not None and "end" not in cells and not state.startswith(("RUNNING", "SUSPENDED")):
+    still_runs = state.startswith(("RUNNING", "SUSPENDED")) if state else "end" in cells
+    if end is None and elapsed is not None and not still_runs:
         end = start + elapsed
     return min(arrival, start), start, end, (end or start) - start if elapsed is None else elapsed
 

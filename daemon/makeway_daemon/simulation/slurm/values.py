@@ -14,7 +14,7 @@ _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)([KMGTP]?)", re.IGNORECASE)
 _LENGTH = re.compile(r"(?:([0-9]{1,5})-)?(?:([0-9]{1,6}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18})(?::([1-9][0-9]{0,8}))?)?")
-_HOST = r"(?:[^\[\],]|\[[^\[\]]*\])+"
+_HOST = r"(?:[^\s\[\],]|\[[^\[\]]*\])+"
 
 
 def refuse(field: str, text: str, expected: str) -> Invalid:
