@@ -158,7 +158,7 @@ def test_it_follows_light_and_dark_and_can_be_paused(dashboard, site):
 def test_it_shows_a_stuck_partition_and_a_lost_daemon(dashboard, site):
     status, alert = dashboard.get_by_role("status"), dashboard.get_by_role("alert")
     os.kill(worker := site.workers()["default"], signal.SIGSTOP)
-    expect(alert).to_contain_text("partition default has not answered")
+    expect(alert).to_contain_text("partition has not answered")
     os.kill(worker, signal.SIGCONT)
     expect(alert).to_be_hidden()
     site.config_path.write_text(site.config_path.read_text().replace("127.0.0.1:0", origin(site).partition("//")[2]))

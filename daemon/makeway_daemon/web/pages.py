@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
-import trio
 from msgspec import Meta, Struct
 
 from makeway_daemon.core.access import Caller
@@ -18,7 +17,7 @@ from makeway_daemon.web.history import History, evictions
 from makeway_daemon.web.rendering import render
 from makeway_protocol import requests, results
 from makeway_protocol.control import Subscribe
-from makeway_protocol.errors import Invalid, NotFound, Unavailable, shown
+from makeway_protocol.errors import Invalid, NotFound, shown
 from makeway_protocol.events import EVENT_TYPES
 from makeway_protocol.records import Summary
 from makeway_protocol.requests import JobState, Name
@@ -30,7 +29,6 @@ Context = dict[str, Any]
 VIEWER = Caller("dashboard")
 """Pages are shared among viewers, so they hold only what every user may read."""
 
-_PATIENCE = 5
 _ROWS = 100
 _NODES = 500
 _NODES_AT_A_GLANCE = 60
@@ -89,12 +87,10 @@ class Pages:
             "same_but": partial(_link, page, **msgspec.to_builtins(query)),
             "rows": _ROWS,
         }
-        with trio.move_on_after(_PATIENCE):
-            try:
-                return render(page, **frame, **await _PAGES[page](_Visit(partition, self._history, query)))
-            except (NotFound, Invalid) as error:
-                return render("problem", **frame, message=error.message)
-        raise Unavailable(f"partition {partition.name} has not answered for {_PATIENCE} seconds")
+        try:
+            return render(page, **frame, **await _PAGES[page](_Visit(partition, self._history, query)))
+        except (NotFound, Invalid) as error:
+            return render("problem", **frame, message=error.message)
 
 
 def _link(page: str, /, **parameters: object) -> str:

@@ -17,10 +17,10 @@ from makeway_daemon.service.cluster import Cluster
 from makeway_daemon.service.listeners import Listener
 from makeway_daemon.service.sign_ins import PASS_SECONDS, Holder
 from makeway_daemon.web import metrics
-from makeway_daemon.web.pages import VIEWER, Pages
+from makeway_daemon.web.pages import VIEWER, Pages, Query
 from makeway_daemon.web.rendering import render
 from makeway_daemon.web.sharing import Shared
-from makeway_protocol.errors import Invalid, MakewayError, NotFound
+from makeway_protocol.errors import Invalid, MakewayError, NotFound, Unavailable
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -41,6 +41,7 @@ _FILES = {
 }
 _HOW_TO_SIGN_IN = "Run `makeway dashboard` for a link that signs you in.\n"
 _PAGE_SECONDS = 0.5
+_PATIENCE = 5
 
 
 class Site:
@@ -91,9 +92,13 @@ class Site:
         if not path.startswith("/view/"):
             raise HTTPException(404, "There is no such page.\n")
         await self._require(sign_ins.by_key(request.headers.get("makeway-key", "")))
-        page, query = path.removeprefix("/view/"), self._pages.parse(request.query_params)
-        html, seconds = await self._shared_pages.get((page, query), partial(self._pages.render, page, query))
-        return HTMLResponse(html, headers={"Makeway-Interval": f"{seconds:.1f}"})
+        return await self._page(path.removeprefix("/view/"), self._pages.parse(request.query_params))
+
+    async def _page(self, page: str, query: Query) -> Response:
+        with trio.move_on_after(_PATIENCE):
+            html, seconds = await self._shared_pages.get((page, query), partial(self._pages.render, page, query))
+            return HTMLResponse(html, headers={"Makeway-Interval": f"{seconds:.1f}"})
+        raise Unavailable(f"The partition has not answered for {_PATIENCE} seconds.")
 
     def _check_host(self, header: str) -> None:
         """A foreign site can point its own name at loopback. Under TLS the certificate gives that away."""
