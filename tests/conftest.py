@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.etcd import EtcdCluster, Site, require_etcd
 
 
 @pytest.fixture
@@ -35,3 +36,23 @@ def start_daemon(new_daemon):
 def daemon(start_daemon):
     """A running Daemon with default settings."""
     return start_daemon()
+
+
+@pytest.fixture(scope="session")
+def _etcd_cluster(tmp_path_factory):
+    require_etcd()
+    with EtcdCluster(tmp_path_factory.mktemp("etcd")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def etcd(_etcd_cluster):
+    """Three members, all serving, whatever the last test did to them."""
+    _etcd_cluster.restore()
+    return _etcd_cluster
+
+
+@pytest.fixture
+def new_site(new_daemon, etcd):
+    """`new_site(config)` gives a Site with a store of its own and no daemons yet."""
+    return lambda config=None: Site(new_daemon, etcd.url(), config)

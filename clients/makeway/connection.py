@@ -10,13 +10,14 @@ from makeway.errors import Unreachable
 from makeway.waiting import Deadline, Waits
 from makeway.wire import MessageReader, Notification, Reply, encode_request
 from makeway_protocol.addresses import Address
-from makeway_protocol.control import CLOSING
+from makeway_protocol.control import CLOSING, PULSE, PULSE_SECONDS, Ping
 from makeway_protocol.errors import MakewayError
 from makeway_protocol.requests import Message
 
 R = TypeVar("R")
 
 _CHUNK = 256 * 1024
+_LONGEST_SILENCE = 3 * PULSE_SECONDS
 
 
 class Connection:
@@ -31,6 +32,8 @@ class Connection:
         self._reader = MessageReader()
         self._unsent = bytearray()
         self._farewell: MakewayError | None = None
+        self._longest_silence: float | None = None
+        self._sign_of_life = Deadline(None)
 
     def close(self) -> None:
         self._waits.close(self._socket)
@@ -43,11 +46,16 @@ class Connection:
             raise outcome
         return outcome
 
+    async def ping(self, partition: str | None) -> None:
+        """Raises unless the daemon serves the partition. From now on, a daemon that freezes is soon given up."""
+        self._longest_silence = _LONGEST_SILENCE
+        await self.call(Ping(partition=partition, pulse=True), dict, _LONGEST_SILENCE)
+
     async def exchange(self, requests: Sequence[bytes], replies: dict[int, Reply], timeout: float) -> None:
         """Sends all `requests`. Their replies are put in `replies`, by id, as they come: some may before a failure."""
         self._unsent += b"".join(requests)
         expected = len(replies) + len(requests)
-        silence = Deadline(timeout)
+        silence, self._sign_of_life = Deadline(timeout), Deadline(self._longest_silence)
         while len(replies) < expected:
             if arrived := await self.receive(silence):
                 replies.update((reply.id, reply) for reply in arrived)
@@ -58,19 +66,27 @@ class Connection:
     async def receive(self, deadline: Deadline) -> list[Reply]:
         """Waits for any bytes, at most until `deadline`. Notifications among them are kept in `notifications`."""
         try:
-            while not (chunk := self._transfer()) and deadline.left:
-                await self._waits.until_ready(self._socket, bool(self._unsent), deadline.left)
-            messages = self._reader.feed(chunk)
+            messages = self._reader.feed(await self._next_chunk(deadline))
         except (OSError, Unreachable) as error:
             if self._farewell:
                 raise self._farewell from None
             raise Unreachable(f"lost the connection to {self.address}: {failure_text(error)}") from None
         for message in messages:
-            if isinstance(message, Notification):
+            if isinstance(message, Notification) and message.method != PULSE:
                 self.notifications.append(message)
                 if message.method == CLOSING:
                     self._farewell = message.as_error()
         return [message for message in messages if isinstance(message, Reply)]
+
+    async def _next_chunk(self, deadline: Deadline) -> bytes:
+        while not (chunk := self._transfer()):
+            if not self._sign_of_life.left:
+                raise TimeoutError(f"it has given no sign of life for {_LONGEST_SILENCE:g}s")
+            if not deadline.left:
+                return b""
+            await self._waits.until_ready(self._socket, bool(self._unsent), min(deadline.left, self._sign_of_life.left))
+        self._sign_of_life = Deadline(self._longest_silence)
+        return chunk
 
     def _transfer(self) -> bytes:
         """Sends and receives what can be without waiting."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from makeway_protocol.addresses import Address
 from makeway_protocol.errors import Invalid, Unauthenticated
 
-_CONNECT_TIMEOUT = 5.0
 # A peer that vanishes without a word is noticed after about half a minute.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
@@ -26,22 +25,22 @@ def find_token() -> str:
         raise Invalid(f"cannot read MAKEWAY_TOKEN_FILE {path}: {reason}") from None
 
 
-def dial(address: Address, ca: str | None) -> socket.socket:
+def dial(address: Address, ca: str | None, timeout: float) -> socket.socket:
     """A connected, non-blocking socket. Raises OSError if nothing trustworthy answers."""
     if address.scheme == "unix":
-        sock = _connect_unix(address.location)
+        sock = _connect_unix(address.location, timeout)
     elif address.scheme == "tcp":
-        sock = _connect_loopback(address)
+        sock = _connect_loopback(address, timeout)
     else:
-        sock = _connect_tls(address, ca)
+        sock = _connect_tls(address, ca, timeout)
     sock.setblocking(False)
     return sock
 
 
-def _connect_unix(path: str) -> socket.socket:
+def _connect_unix(path: str, timeout: float) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
     try:
-        sock.settimeout(_CONNECT_TIMEOUT)
+        sock.settimeout(timeout)
         sock.connect(path)
     except OSError:
         sock.close()
@@ -49,7 +48,7 @@ def _connect_unix(path: str) -> socket.socket:
     return sock
 
 
-def _connect_loopback(address: Address) -> socket.socket:
+def _connect_loopback(address: Address, timeout: float) -> socket.socket:
     # By name only "localhost": what any other name stands for can change between a check and its use.
     try:
         is_local = address.location == "localhost" or ipaddress.ip_address(address.location).is_loopback
@@ -58,12 +57,12 @@ def _connect_loopback(address: Address) -> socket.socket:
     if not is_local:
         secure = address._replace(scheme="tls")
         raise Invalid(f"address is '{address}', which would send the token in the clear: expected '{secure}'")
-    return _connect_tcp(address)
+    return _connect_tcp(address, timeout)
 
 
-def _connect_tcp(address: Address) -> socket.socket:
+def _connect_tcp(address: Address, timeout: float) -> socket.socket:
     try:
-        sock = socket.create_connection((address.location, address.port), _CONNECT_TIMEOUT)
+        sock = socket.create_connection((address.location, address.port), timeout)
     except UnicodeError:
         raise Invalid(f"address is '{address}': expected a valid host name") from None
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -74,7 +73,7 @@ def _connect_tcp(address: Address) -> socket.socket:
     return sock
 
 
-def _connect_tls(address: Address, ca: str | None) -> socket.socket:
+def _connect_tls(address: Address, ca: str | None, timeout: float) -> socket.socket:
     import ssl  # slow to import, and most commands never need it
 
     try:
@@ -82,7 +81,7 @@ def _connect_tls(address: Address, ca: str | None) -> socket.socket:
     except OSError as error:
         raise Invalid(f"cannot use {ca} as the certificate authority (MAKEWAY_CA): {error.strerror}") from None
     try:
-        return context.wrap_socket(_connect_tcp(address), server_hostname=address.location)
+        return context.wrap_socket(_connect_tcp(address, timeout), server_hostname=address.location)
     except ssl.SSLCertVerificationError as error:
         hint = "MAKEWAY_CA names the authority to trust"
         raise OSError(f"its certificate is refused, {error.verify_message.rstrip('.')}; {hint}") from None

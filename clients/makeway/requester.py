@@ -12,7 +12,7 @@ from makeway.waiting import Deadline, pause_after
 from makeway.wire import Reply, encode_request
 from makeway_protocol import requests as messages
 from makeway_protocol.control import Control
-from makeway_protocol.errors import MakewayError, Unavailable, from_wire
+from makeway_protocol.errors import MakewayError, NotLeader, Unavailable, from_wire
 
 R = TypeVar("R")
 AnyRequest = messages.Request | Control
@@ -81,8 +81,8 @@ class Requester:
             await connection.exchange(unanswered, arrived, self._timeout)
             if error := next((reply.error for reply in arrived.values() if _is_postponed(reply)), None):
                 raise from_wire(*error)
-        except BaseException:
-            self._router.discard(connection)
+        except BaseException as failure:
+            self._router.discard(connection, partition, failure)
             raise
         finally:
             replies.update((number, reply) for number, reply in arrived.items() if not _is_postponed(reply))
@@ -91,7 +91,7 @@ class Requester:
 
 
 def _is_postponed(reply: Reply) -> bool:
-    return reply.error is not None and reply.error[0] == Unavailable.code
+    return reply.error is not None and reply.error[0] in (Unavailable.code, NotLeader.code)
 
 
 def _safe_to_repeat(request: AnyRequest) -> AnyRequest:

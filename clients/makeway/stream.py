@@ -123,7 +123,7 @@ class AsyncEventStream:
             request = replace(self._request, after=self._received)
             subscribed = await connection.call(request, control.Subscribed, self._timeout)
         except BaseException:
-            self._router.discard(connection)
+            self._router.discard(connection, self._request.partition)
             raise
         self._connection, self._received = connection, subscribed.after
         if self._latest is None:
@@ -147,7 +147,7 @@ class AsyncEventStream:
 
     def _disconnect(self) -> None:
         if self._connection:
-            self._router.discard(self._connection)
+            self._router.discard(self._connection, self._request.partition)
         self._connection = None
 
     def _take(self, notification: Notification) -> None:

@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 R = TypeVar("R")
 
 _LONGEST_POLL = 3600.0
+_EAGER_TRIES = 24  # about as long as a failover takes
 
 
 class Waits(Protocol):
@@ -83,4 +84,4 @@ class Deadline:
 
 def pause_after(failures: int) -> float:
     """How long to wait before trying the daemon again."""
-    return float(min(0.02 * 2 ** min(failures, 10), 1))
+    return float(min(0.02 * 2 ** min(failures, 10), 0.25 if failures < _EAGER_TRIES else 1))

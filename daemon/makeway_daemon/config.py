@@ -12,7 +12,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from makeway_daemon.config_store import StoreKeys, parse_store
 from makeway_daemon.core.settings import PartitionSettings, parse_partition
+from makeway_daemon.store.etcd_settings import EtcdSettings
 from makeway_protocol.addresses import Address, default_address, default_state_dir, parse_address
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Invalid, shown
@@ -27,7 +29,7 @@ _Path = Annotated[Text, Meta(min_length=1)]
 _Positive = Annotated[int, Meta(ge=1, le=2**31)]
 
 
-class _DaemonTable(Message):
+class _DaemonTable(StoreKeys):
     listen: Annotated[list[Text], Meta(min_length=1, max_length=64)] | None = None
     http: Text | None = None
     state_dir: _Path | None = None
@@ -57,6 +59,7 @@ class DaemonSettings:
     listen: tuple[Address, ...]
     http: Address | None
     state_dir: str
+    store: EtcdSettings | None
     tls_certificate: str | None
     tls_key: str | None
     admins: tuple[str, ...]
@@ -144,6 +147,7 @@ def _resolve(table: _DaemonTable, folder: Path) -> DaemonSettings:
         listen=tuple(dict.fromkeys(listen)),
         http=http,
         state_dir=absolute(table.state_dir or default_state_dir()),
+        store=parse_store(table, absolute, is_loopback),
         tls_certificate=table.tls_certificate and absolute(table.tls_certificate),
         tls_key=table.tls_key and absolute(table.tls_key),
         admins=table.admins,

@@ -17,6 +17,9 @@ SUBSCRIPTION_ENDED = "subscription_ended"
 """Notification: `[code, message, details]`, as when a slow reader has fallen behind the retention."""
 CLOSING = "closing"
 """Notification: `[code, message, details]`, the reason for which the daemon is about to close the connection."""
+PULSE = "pulse"
+"""Notification, with no parameters: the daemon is alive. See Ping."""
+PULSE_SECONDS = 1.0
 
 
 class Control(Message, kw_only=True):
@@ -103,6 +106,9 @@ class Status(Record):
 
 class Ping(Control):
     """Answered at once. With a partition, it is refused as a request for that partition would be."""
+
+    pulse: bool = False
+    """Asks for a sign of life every PULSE_SECONDS, whenever this connection has a subscription or awaits a reply."""
 
 
 class OpenDashboard(Control):

@@ -67,8 +67,14 @@ class Unavailable(MakewayError):
     code = "unavailable"
 
 
+class NotLeader(Unavailable):
+    """Another daemon leads the partition. `details["leader"]` is its address."""
+
+    code = "not_leader"
+
+
 def from_wire(code: str, message: str, details: dict[str, Any] | None) -> MakewayError:
-    kinds = (Invalid, NotFound, Conflict, Gap, Forbidden, Unauthenticated, LimitExceeded, Unavailable)
+    kinds = (Invalid, NotFound, Conflict, Gap, Forbidden, Unauthenticated, LimitExceeded, Unavailable, NotLeader)
     return next((kind for kind in kinds if kind.code == code), MakewayError)(message, details)
 
 

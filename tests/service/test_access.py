@@ -6,11 +6,11 @@ import json
 import os
 import pwd
 import stat
-import subprocess
 
 import pytest
 
 from makeway_protocol.errors import Forbidden, Invalid, Unauthenticated
+from tests.support.certificates import make_certificate
 from tests.support.daemon import files_under
 
 FIRST, SECOND = "nobody", "daemon"
@@ -21,14 +21,6 @@ QUEUES = {
     "generous": {"max_priority": 80, "allow_unpreemptible": True},
 }
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
-
-
-def make_certificate(folder):
-    files = {"tls_certificate": str(folder / "certificate.pem"), "tls_key": str(folder / "key.pem")}
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", files["tls_certificate"], "-keyout", files["tls_key"]]
-    subprocess.run([*command.split(), *options], check=True, capture_output=True)
-    return files
 
 
 @pytest.fixture

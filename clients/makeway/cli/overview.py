@@ -6,7 +6,7 @@ import click
 
 from makeway.cli import UNREACHABLE
 from makeway.cli.common import chosen_partition, client_options, current_client, print_json, print_table, say
-from makeway_protocol.control import PartitionStatus
+from makeway_protocol.control import PartitionStatus, Status
 from makeway_protocol.durations import format_duration
 from makeway_protocol.errors import NotFound, shown, suggestion
 from makeway_protocol.quantities import format_quantity, format_resources
@@ -38,15 +38,32 @@ def status(as_json: bool) -> None:
         you = f"you are {result.you.user}{', an administrator' if result.you.admin else ''}"
         config = f"config {result.config}" if result.config else "no config file"
         say(f"makeway {result.version}, up {format_duration(result.uptime)}, {config}; {you}")
+        if result.store:
+            say("", *_store_lines(result))
         for partition in result.partitions:
             say("", *_partition_lines(partition))
     if not all(partition.healthy for partition in result.partitions):
         click.get_current_context().exit(UNREACHABLE)
 
 
+def _store_lines(result: Status) -> Iterator[str]:
+    yield f"store {result.store}{f' is NOT WORKING: {result.store_problem}' if result.store_problem else ''}"
+    rows = [
+        (
+            f"{daemon.address}{' (answering)' if daemon.answering else ''}",
+            daemon.host,
+            ", ".join(daemon.leads) or "-",
+            ", ".join(daemon.standing_by) or "-",
+        )
+        for daemon in sorted(result.daemons, key=lambda daemon: daemon.address)
+    ]
+    if rows:
+        yield from (f"  {line}" for line in columns([("DAEMON", "HOST", "LEADS", "STANDS BY FOR"), *rows]))
+
+
 def _partition_lines(partition: PartitionStatus) -> Iterator[str]:
     trouble = "" if partition.healthy else " is NOT WORKING; see the daemon's log"
-    yield f"partition {partition.partition}{trouble}"
+    yield f"partition {partition.partition}{f' (led by {partition.leader})' if partition.leader else ''}{trouble}"
     if partition.summary:
         yield from (f"  {line}" for line in columns(list(_summary_rows(partition.summary))))
 

@@ -19,8 +19,8 @@ Examples:
 def command(folder: str, path: str | None) -> None:
     """Copy the daemon's state to a new FOLDER, whether or not the daemon is running.
 
-    To restore it, stop the daemon and put the folder in the place of its state_dir.
+    To restore it, stop the daemon and put the folder in the place of its state_dir. On etcd, then run `move-store`.
     """
-    state_dir = load_config(path).daemon.state_dir
-    open_store(state_dir).backup(folder)
-    click.echo(printable(f"copied {state_dir} to {folder}"))
+    settings = load_config(path).daemon
+    (store := open_store(settings.state_dir, settings.store)).backup(folder)
+    click.echo(printable(f"copied {store} to {folder}"))

@@ -1,4 +1,6 @@
-"""The option that these commands share."""
+"""What these commands share."""
+
+import os
 
 import click
 
@@ -10,3 +12,11 @@ config_option = click.option(
     type=click.Path(dir_okay=False),
     help="The daemon's config.toml. Without one, the defaults apply.",
 )
+
+
+def act_as_owner(state_dir: str) -> None:
+    """What root creates there must belong to the daemon's user."""
+    if os.geteuid() == 0 and os.path.isdir(state_dir):
+        owner = os.stat(state_dir)
+        os.setegid(owner.st_gid)
+        os.seteuid(owner.st_uid)

@@ -1,12 +1,11 @@
 """`makeway token`. It works on the store, so being able to write there is what entitles a user to it."""
 
 import json
-import os
 from datetime import datetime
 
 import click
 
-from makeway_daemon.commands.options import config_option
+from makeway_daemon.commands.options import act_as_owner, config_option
 from makeway_daemon.config import load_config
 from makeway_daemon.core.access import Caller
 from makeway_daemon.service.identity import create_token
@@ -77,10 +76,7 @@ def revoke(token_id: str, path: str | None) -> None:
 
 
 def _tokens(path: str | None) -> Tokens:
-    state_dir = load_config(path).daemon.state_dir
-    # What root creates there must belong to the daemon's user.
-    if os.geteuid() == 0 and os.path.isdir(state_dir):
-        owner = os.stat(state_dir)
-        os.setegid(owner.st_gid)
-        os.seteuid(owner.st_uid)
-    return open_store(state_dir).tokens
+    settings = load_config(path).daemon
+    if settings.store is None:
+        act_as_owner(settings.state_dir)
+    return open_store(settings.state_dir, settings.store).tokens

@@ -20,6 +20,7 @@ from makeway_protocol import limits
 from makeway_protocol.control import (
     CLOSING,
     CONTROLS,
+    PULSE,
     Authenticate,
     Control,
     Identity,
@@ -37,6 +38,7 @@ _ANONYMOUS_SECONDS = 10
 _ANONYMOUS_MESSAGE_BYTES = 4_096
 _FAREWELL_SECONDS = 5
 _NOBODY = Caller("")
+_PULSE = rpc.notification(PULSE, [])
 
 _read_notification = msgspec.msgpack.Decoder(tuple[Literal[2], msgspec.Raw, msgspec.Raw]).decode
 
@@ -59,6 +61,7 @@ class Connection:
         self._subscription: Subscription | None = None
         self._reading = trio.CancelScope(deadline=trio.current_time() + _ANONYMOUS_SECONDS)
         self._farewell: MakewayError | None = None
+        self._wants_pulse = self._taking = False
 
     @property
     def _caller(self) -> Caller:
@@ -70,6 +73,11 @@ class Connection:
         """Reads no more. What has been passed on is still answered."""
         self._farewell = reason
         self._reading.cancel()
+
+    def pulse(self) -> None:
+        waiting = self._subscription is not None or self._taking or self._buffered or self._router.in_flight
+        if self._wants_pulse and waiting and not self._channel.backlog:
+            self._channel.send(_PULSE)
 
     async def run(self) -> None:
         try:
@@ -91,7 +99,9 @@ class Connection:
             try:
                 self._become(self._identity)
                 while data := await self._channel.receive():
+                    self._taking = True
                     await self._take(data)
+                    self._taking = False
             except MakewayError as error:
                 self._farewell = error
         if self._reading.cancelled_caught and self._farewell is None:
@@ -174,6 +184,7 @@ class Connection:
             self._require_leader(request.partition)
             result = await self._cluster.relay.handle(request, caller)
         elif isinstance(request, Ping):
+            self._wants_pulse = request.pulse
             self._require_leader(request.partition)
             result = {}
         elif isinstance(request, Reload):

@@ -22,6 +22,7 @@ from makeway_daemon.service.connection import Connection
 from makeway_daemon.service.listeners import Listener, bound
 from makeway_daemon.store import open_store
 from makeway_daemon.store.interface import Store, StoreError
+from makeway_protocol.control import PULSE_SECONDS
 from makeway_protocol.errors import MakewayError, Unauthenticated, Unavailable
 
 _CHORE_INTERVAL = 0.5
@@ -31,8 +32,10 @@ def serve(config: Config, path: str | None) -> None:
     """Returns after SIGTERM or SIGINT. Raises MakewayError if the daemon cannot start."""
     os.umask(0o077)
     logs.set_up(config.daemon.log_format)
-    store = open_store(config.daemon.state_dir)
-    with store.claim(), contextlib.ExitStack() as stack:
+    store = open_store(config.daemon.state_dir, config.daemon.store)
+    with store.claim() if config.daemon.store is None else contextlib.nullcontext(), contextlib.ExitStack() as stack:
+        if reason := store.retired():
+            raise MakewayError(f"{store} cannot be used: {reason}")
         listeners = [stack.enter_context(bound(address)) for address in config.daemon.listen]
         http = stack.enter_context(bound(config.daemon.http)) if config.daemon.http else None
         if refusal := trio.run(_run, config, path, store, listeners, http):
@@ -45,7 +48,7 @@ async def _run(
     with trio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM) as signals:
         async with trio.open_nursery() as nursery:
             try:
-                cluster = Cluster(config, path, store, nursery)
+                cluster = _new_cluster(config, path, store, nursery, listeners)
                 await cluster.start()
                 for listener in filter(None, [http, *listeners]):
                     listener.open()
@@ -55,6 +58,16 @@ async def _run(
             await Front(cluster, nursery).run(listeners, http, signals)
     logger.info("stopped")
     return None
+
+
+def _new_cluster(
+    config: Config, path: str | None, store: Store, nursery: trio.Nursery, listeners: list[Listener]
+) -> Cluster:
+    if config.daemon.store is None:
+        return Cluster(config, path, store, nursery)
+    from makeway_daemon.service.shared.cluster import SharedCluster  # it loads the etcd client
+
+    return SharedCluster(config, path, store, nursery, [listener.address for listener in listeners])
 
 
 class Front:
@@ -74,6 +87,7 @@ class Front:
                 logger.bind(address=str(listener.address)).info("listening")
             services.start_soon(self._do_chores)
             services.start_soon(self._watch_tokens)
+            services.start_soon(self._send_pulses)
             gc.freeze()
             for name, partition in self._cluster.partitions.items():
                 logger.bind(partition=name, seq=partition.feed.latest).info("serving")
@@ -143,6 +157,14 @@ class Front:
                     if count % 64 == 0:
                         await trio.lowlevel.checkpoint()
             await trio.sleep(_CHORE_INTERVAL)
+
+    async def _send_pulses(self) -> None:
+        while True:
+            await trio.sleep(PULSE_SECONDS)
+            for count, connection in enumerate(list(self._connections), 1):
+                connection.pulse()
+                if count % 64 == 0:
+                    await trio.lowlevel.checkpoint()
 
     async def _watch_tokens(self) -> None:
         """Tokens are revoked in the store, by another process."""

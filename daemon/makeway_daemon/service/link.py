@@ -44,6 +44,18 @@ class Configure(_Frame):
     daemon: DaemonSettings
 
 
+class Lead(_Frame):
+    """On a shared store this, and not Configure, starts the service. It has no answer."""
+
+    term: int
+
+
+class CatchUp(_Frame):
+    """Answered, with nothing, after every event that was stored when it was sent."""
+
+    ticket: int
+
+
 class Committed(_Frame):
     """Events that are now stored, and answers by ticket. An idle worker sends an empty one as a sign of life."""
 
@@ -70,7 +82,7 @@ class Verdict(Struct):
     forecast: list[Forecast] = []
 
 
-ToWorker = Call | Check | Configure
+ToWorker = Call | Check | Configure | Lead | CatchUp
 ToFront = Committed | LogLines | Failed
 
 

@@ -19,7 +19,7 @@ from makeway_daemon.service import link, logs, rpc
 from makeway_daemon.service.channel import Channel, Signal
 from makeway_daemon.service.feed import Feed
 from makeway_daemon.store.interface import Store
-from makeway_protocol.errors import MakewayError, Unavailable, from_wire
+from makeway_protocol.errors import MakewayError, NotLeader, Unavailable, from_wire
 from makeway_protocol.requests import METHODS, Request
 from makeway_protocol.results import Forecast
 
@@ -35,11 +35,16 @@ _METHOD_NAMES = {kind: name for name, kind in METHODS.items()}
 
 
 class Partition:
-    def __init__(self, name: str, store: Store, state_dir: str) -> None:
+    def __init__(self, name: str, store: Store, settings: DaemonSettings) -> None:
         self.name = name
         self.feed = Feed(name, store)
         self.restarts = 0
-        self._state_dir = state_dir
+        self.term: int | None = None
+        """On a shared store, while this daemon leads."""
+        self.refusal: Unavailable | None = None if settings.store is None else self._between_leaders()
+        """On a shared store, what clients are told while it does not."""
+        self._store_arguments = [settings.state_dir, msgspec.json.encode(settings.store).decode()]
+        self._dismissed = False
         self._tickets = itertools.count()
         self._pending: dict[int, OnAnswer] = {}
         self._held: list[link.Call] | None = None
@@ -52,12 +57,50 @@ class Partition:
         self._signal = Signal()
 
     @property
-    def healthy(self) -> bool:
+    def ready(self) -> bool:
         """Its worker has recovered and is not stuck."""
-        return self._heard is not None and trio.current_time() - self._heard < _UNHEALTHY_AFTER
+        return self._heard is not None and not self._dismissed and trio.current_time() - self._heard < _UNHEALTHY_AFTER
+
+    @property
+    def healthy(self) -> bool:
+        """It is ready, and some daemon leads it."""
+        return self.ready and (self.refusal is None or isinstance(self.refusal, NotLeader))
+
+    def lead(self, term: int) -> None:
+        self.term, self.refusal = term, None
+        self._send(link.Lead(term))
+
+    def depose(self, refusal: Unavailable | None = None) -> None:
+        """A former leader's memory may be ahead of the journal, so its worker starts afresh, as a standby."""
+        if self.term is not None:
+            self._dismissed = True
+            self._kill()
+        self.refusal = refusal or self._between_leaders()
+
+    def hand_over(self) -> None:
+        """The worker answers what it was sent, and then starts afresh. Only then does the term end."""
+        if not self._dismissed and self._channel is not None and not self._channel.backlog:
+            self._dismissed, self.refusal = True, self._between_leaders()
+            with contextlib.suppress(OSError):
+                self._channel.finish_sending()
+
+    async def recovered(self) -> None:
+        await self._exchange(link.CatchUp)
+
+    async def catch_up(self) -> None:
+        """Returns when the feed has every event that had been stored."""
+        if not self.ready:
+            raise self._between_leaders()
+        await self.recovered()
 
     def submit(self, caller: Caller, requests: list[bytes], on_answer: OnAnswer) -> None:
         """`on_answer` is called once, perhaps at once: with the replies, or with why there will be none."""
+        if self.refusal is None:
+            self._pass_on(caller, requests, on_answer)
+        else:
+            on_answer(self.refusal)
+
+    def _pass_on(self, caller: Caller, requests: list[bytes], on_answer: OnAnswer) -> None:
         if (ticket := self._expect(on_answer)) is not None:
             call = link.Call(ticket, caller, rpc.array_of(requests))
             if self._held is None:
@@ -66,9 +109,10 @@ class Partition:
                 self._held.append(call)
 
     async def call(self, request: Request, caller: Caller, result: type[T]) -> T:
-        """One request from within the daemon, under the same rules as one from a socket."""
-        message = rpc.encode((0, 0, _METHOD_NAMES[type(request)], (request,)))
-        answer = await _answer_to(lambda on_answer: self.submit(caller, [message], on_answer))
+        """One request from within the daemon, under the same rules as one from a socket. A standby answers reads."""
+        message = rpc.encode((0, 0, method := _METHOD_NAMES[type(request)], (request,)))
+        send = self._pass_on if method in rpc.READS and self.healthy else self.submit
+        answer = await _answer_to(lambda on_answer: send(caller, [message], on_answer))
         _, _, error, value = msgspec.msgpack.decode(answer, type=tuple[int, int, link.WireError | None, msgspec.Raw])
         if error is not None:
             raise from_wire(*error)
@@ -126,6 +170,11 @@ class Partition:
             task_status = trio.TASK_STATUS_IGNORED
             if self._stopping or self._in_force is None:
                 return
+            if self._dismissed:
+                self._dismissed = False
+                continue
+            if isinstance(self._failure, Unavailable):
+                pause = 0.25  # the store is away, and service should resume as soon as it is back
             pause = 0.05 if trio.current_time() - began > 60 else min(pause * 2, _LONGEST_PAUSE)
             self.restarts += 1
             logger.bind(partition=self.name, problem=self._failure.message, pause=pause).error(
@@ -154,7 +203,7 @@ class Partition:
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(ours.close)
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 * 2**20)
-            arguments = [str(os.getpid()), str(theirs.fileno()), self._state_dir, self.name]
+            arguments = [str(os.getpid()), str(theirs.fileno()), *self._store_arguments, self.name]
             # Not Trio's way, from a helper thread: the kernel kills the worker when the thread that started it ends.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "makeway_daemon.service.worker", *arguments],
@@ -193,6 +242,8 @@ class Partition:
             self._channel.close()
         self._process = self._channel = self._heard = None
         self._failure = failure or self._failure
+        if self.term is not None:
+            self.term, self.refusal = None, self.refusal or self._between_leaders()
         while self._pending:
             self._pending.pop(next(iter(self._pending)))(self._unavailable())
         self._signal.changed()
@@ -205,8 +256,13 @@ class Partition:
     def _unavailable(self) -> MakewayError:
         if self._in_force is None:
             return MakewayError(f"partition {self.name}: {self._failure.message}")
+        if self._dismissed and self.refusal is not None:
+            return self.refusal
         state = "is stopping" if self._stopping else f"is being restarted: {self._failure.message}"
         return Unavailable(f"partition {self.name} {state}", {"partition": self.name})
+
+    def _between_leaders(self) -> Unavailable:
+        return Unavailable(f"partition {self.name} is between leaders", {"partition": self.name})
 
     def _expect(self, on_answer: OnAnswer) -> int | None:
         if self._channel is None or self._stopping:

@@ -19,7 +19,7 @@ PARCEL = 256
 _READ = 16
 WEIGHTS = (
     dict.fromkeys(METHODS, 1)
-    | dict.fromkeys([name for name in METHODS if name.startswith(("get_", "list_", "why"))], _READ)
+    | dict.fromkeys(rpc.READS, _READ)
     | dict.fromkeys(("plan", "list_jobs", "list_nodes"), PARCEL)
 )
 # Past either of these the connection is not read, which holds the client back.
@@ -52,7 +52,7 @@ class Router:
         self._parcels: dict[str, list[bytes]] = {}
         self._weight = 0
         self._has_reads = False
-        self._in_flight = 0
+        self.in_flight = 0
         self._signal = Signal()
 
     def add(self, partition: str, message: bytes, weight: int) -> bool:
@@ -71,24 +71,24 @@ class Router:
         self._parcels, self._weight, self._has_reads = {}, 0, False
         for name, requests in parcels.items():
             size = sum(map(len, requests)) + _PARCEL_OVERHEAD
-            self._in_flight += size
+            self.in_flight += size
             on_answer = partial(self._relay, requests, size)
             try:
                 self._cluster.partition(name).submit(caller, requests, on_answer)
             except NotFound as error:
                 on_answer(error)
                 await trio.lowlevel.checkpoint()
-        if self._in_flight > (most := 0 if wait else _BYTES_IN_FLIGHT):
-            await self._signal.until(lambda: self._in_flight <= most)
+        if self.in_flight > (most := 0 if wait else _BYTES_IN_FLIGHT):
+            await self._signal.until(lambda: self.in_flight <= most)
         if self._channel.backlog > _UNREAD_BYTES:
             await self._channel.drained(_UNREAD_BYTES)
 
     async def answered(self) -> None:
-        await self._signal.until(lambda: not self._in_flight)
+        await self._signal.until(lambda: not self.in_flight)
 
     def _relay(self, requests: list[bytes], size: int, answer: bytes | MakewayError) -> None:
         if isinstance(answer, MakewayError):
             answer = b"".join([rpc.refusal(rpc.id_of(request), answer) for request in requests])
         self._channel.send(answer)
-        self._in_flight -= size
+        self.in_flight -= size
         self._signal.changed()

@@ -23,6 +23,8 @@ _LARGEST_EXPLAINED = 2**20
 _KINDS: list[Any] = [*METHODS.values(), *CONTROLS.values()]
 _DECODERS = {kind: msgspec.msgpack.Decoder(GenericAlias(tuple, kind)).decode for kind in _KINDS}
 
+READS = frozenset(name for name in METHODS if name.startswith(("get_", "list_", "why")))
+
 encode = msgspec.msgpack.Encoder().encode
 
 

@@ -41,7 +41,7 @@ class Subscription:
 
     def partition_removed(self, name: str) -> None:
         if name in self._followers and not self._follows_all:
-            self._end(NotFound(f"partition {name} was removed", {"partition": name}))
+            self.end(NotFound(f"partition {name} was removed", {"partition": name}))
         elif follower := self._followers.pop(name, None):
             follower.stop()
 
@@ -51,10 +51,11 @@ class Subscription:
             self._followers.popitem()[1].stop()
 
     def _follow(self, feed: Feed, after: int) -> None:
-        follower = Follower(feed, self._wanted, self._channel, self._nursery, self._end)
+        follower = Follower(feed, self._wanted, self._channel, self._nursery, self.end)
         self._followers[feed.partition] = follower
         follower.start(after)
 
-    def _end(self, error: MakewayError) -> None:
+    def end(self, error: MakewayError) -> None:
+        if self._followers:
+            self._channel.send(rpc.notification(SUBSCRIPTION_ENDED, error.to_wire()))
         self.stop()
-        self._channel.send(rpc.notification(SUBSCRIPTION_ENDED, error.to_wire()))

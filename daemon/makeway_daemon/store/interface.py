@@ -1,16 +1,24 @@
 """What the service needs of a store. Events, private records and snapshots are opaque bytes here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from makeway_protocol.errors import MakewayError
+from makeway_protocol.errors import MakewayError, Unavailable
 
 
 class StoreError(MakewayError):
     """The store is damaged, newer than this program, in use, or cannot be written."""
+
+
+class StoreUnavailable(StoreError, Unavailable):
+    """A shared store has no quorum, or another daemon has taken over."""
+
+
+class Overrun(StoreUnavailable):
+    """The writer has dropped what a reader was about to read. Open the journal afresh."""
 
 
 class Batch(NamedTuple):
@@ -36,6 +44,10 @@ class Journal(Protocol):
     @property
     def first_time_since_snapshot(self) -> float | None: ...
 
+    @property
+    def snapshot_seq(self) -> int:
+        """The last event that the snapshot covers."""
+
     def snapshot(self) -> Iterator[bytes]:
         """The chunks of the last finished snapshot."""
 
@@ -49,6 +61,12 @@ class Journal(Protocol):
     def append(self, batch: Batch, meta: bytes | None = None) -> None:
         """Stores all of it durably or none of it. After an error the journal must be opened afresh."""
 
+    def extend(self, batches: Iterable[Batch], meta: bytes | None = None) -> None:
+        """Appends many, faster. After an error some of them may be stored."""
+
+    def confirm(self) -> None:
+        """Raises unless this is still the writer. Call it before an answer that needs no commit."""
+
     def begin_snapshot(self) -> None:
         """Starts a snapshot of the state after the last batch. Batches may be appended while it is written."""
 
@@ -60,6 +78,16 @@ class Journal(Protocol):
         """Drops some batches that the snapshot covers and that are too old or too many. True if it dropped any."""
 
     def close(self) -> None: ...
+
+
+class SharedJournal(Journal, Protocol):
+    """One that other daemons may be writing."""
+
+    def follow(self) -> list[Batch]:
+        """What has been appended since it was opened or last followed."""
+
+    def lead(self, term: int) -> None:
+        """Gives it the term of an election. Follow it to its end, and then `start_writing`."""
 
 
 class Token(Struct, frozen=True):
@@ -108,3 +136,11 @@ class Store(Protocol):
 
     def backup(self, destination: str) -> None:
         """Copies the store, while it is in use, to a new folder that can serve as a `state_dir`."""
+
+    def retired(self) -> str | None:
+        """Why no daemon may use it, if none may."""
+
+    def retire(self, reason: str | None) -> None: ...
+
+    def clear(self) -> None:
+        """Deletes the journals and tokens of a retired store."""

@@ -3,7 +3,7 @@
 import sqlite3
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,6 +91,10 @@ class SqliteJournal:
     def bytes_since_snapshot(self) -> int:
         return self._end.total_bytes - self._snapshot.mark.total_bytes
 
+    @property
+    def snapshot_seq(self) -> int:
+        return self._snapshot.mark.last_seq
+
     def snapshot(self) -> Iterator[bytes]:
         query = "SELECT checksum, data FROM chunks WHERE generation = ? AND position = ?"
         with files.explained(self._path):
@@ -140,6 +144,15 @@ class SqliteJournal:
             self.first_time_since_snapshot = batch.time
         if self._first_time_since_draft is None:
             self._first_time_since_draft = batch.time
+
+    def extend(self, batches: Iterable[Batch], meta: bytes | None = None) -> None:
+        with self._transaction() as database:
+            for batch in batches:
+                self.append(batch)
+            database.execute("UPDATE meta SET value = coalesce(?, value)", (meta,))
+
+    def confirm(self) -> None:
+        """The lock on the file cannot be lost."""
 
     def begin_snapshot(self) -> None:
         with self._transaction() as database:

@@ -12,12 +12,16 @@ from makeway_daemon.store.sqlite_tokens import SqliteTokens
 
 _TOKENS = "tokens.db"
 _PARTITIONS = "partitions"
+_RETIRED = "retired"
 
 
 class SqliteStore:
     def __init__(self, state_dir: str) -> None:
         self._folder = Path(state_dir).absolute()
         self.tokens = SqliteTokens(self._folder / _TOKENS)
+
+    def __str__(self) -> str:
+        return str(self._folder)
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -38,22 +42,45 @@ class SqliteStore:
         return read_batches(self._journal_path(partition), after, max_bytes)
 
     def backup(self, destination: str) -> None:
-        target = Path(destination).absolute()
         if not (partitions := self.partitions()):
             raise StoreError(f"{self._folder} has no store that this user can read; is --config the daemon's?")
-        with files.explained(target):
-            if target.exists() and any(target.iterdir()):
-                raise StoreError(f"{target} is not empty; a backup needs a new folder")
-            # Built aside, so that half a backup is never mistaken for one.
-            with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
-                files.make_folder(draft := Path(scratch) / "store")
-                files.make_folder(draft / _PARTITIONS)
-                for source in (*map(self._journal_path, partitions), *self._folder.glob(_TOKENS)):
-                    files.copy(source, draft / source.relative_to(self._folder))
-                files.sync(draft / _PARTITIONS)
-                files.sync(draft)
-                draft.rename(target)
-            files.sync(target.parent)
+        with new_folder(destination) as draft:
+            files.make_folder(draft / _PARTITIONS)
+            for source in (*map(self._journal_path, partitions), *self._folder.glob(_TOKENS)):
+                files.copy(source, draft / source.relative_to(self._folder))
+            files.sync(draft / _PARTITIONS)
+
+    def retired(self) -> str | None:
+        with files.explained(note := self._folder / _RETIRED):
+            return note.read_text("utf-8") if note.exists() else None
+
+    def retire(self, reason: str | None) -> None:
+        with files.explained(note := self._folder / _RETIRED):
+            if reason is None:
+                note.unlink(missing_ok=True)
+            else:
+                note.write_text(reason, "utf-8")
+                files.sync(note)
+            files.sync(self._folder)
+
+    def clear(self) -> None:
+        with files.explained(self._folder):
+            for path in (*self._folder.glob(f"{_PARTITIONS}/*.db*"), *self._folder.glob(f"{_TOKENS}*")):
+                path.unlink()
 
     def _journal_path(self, partition: str) -> Path:
         return self._folder / _PARTITIONS / f"{partition}.db"
+
+
+@contextmanager
+def new_folder(destination: str) -> Iterator[Path]:
+    """A backup is built aside, so that half of one is never mistaken for a whole."""
+    with files.explained(target := Path(destination).absolute()):
+        if target.exists() and any(target.iterdir()):
+            raise StoreError(f"{target} is not empty; a backup needs a new folder")
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
+            files.make_folder(draft := Path(scratch) / "store")
+            yield draft
+            files.sync(draft)
+            draft.rename(target)
+        files.sync(target.parent)

@@ -1,4 +1,4 @@
-"""A worker's start and end. The front runs this with: its pid, the link's descriptor, the store, the partition."""
+"""A worker's start and end. The front runs this with its pid, the link's descriptor and what to open."""
 
 import contextlib
 import gc
@@ -7,15 +7,21 @@ import signal
 import socket
 import sys
 import traceback
+from typing import cast
+
+import msgspec
 
 from makeway_daemon.service import link
 from makeway_daemon.service.worker.forks import die_with_parent
 from makeway_daemon.service.worker.runner import Runner
+from makeway_daemon.service.worker.standby import StandbyRunner
 from makeway_daemon.store import open_store
+from makeway_daemon.store.etcd_settings import EtcdSettings
+from makeway_daemon.store.interface import SharedJournal
 from makeway_protocol.errors import MakewayError
 
 
-def main(parent: str, descriptor: str, state_dir: str, partition: str) -> int:
+def main(parent: str, descriptor: str, state_dir: str, store: str, partition: str) -> int:
     # A terminal or systemd signals the whole group, but the front decides when its workers stop.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -25,8 +31,12 @@ def main(parent: str, descriptor: str, state_dir: str, partition: str) -> int:
     gc.disable()
     front = socket.socket(fileno=int(descriptor))
     try:
-        with contextlib.closing(open_store(state_dir).open_journal(partition)) as journal:
-            Runner(partition, journal, front).run()
+        etcd = msgspec.json.decode(store, type=EtcdSettings | None)
+        with contextlib.closing(open_store(state_dir, etcd).open_journal(partition)) as journal:
+            if etcd is None:
+                Runner(partition, journal, front).run()
+            else:
+                StandbyRunner(partition, cast(SharedJournal, journal), front).run()
     except ConnectionError:
         return 1
     except MakewayError as error:

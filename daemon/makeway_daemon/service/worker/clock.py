@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 # Smaller disagreements with the wall clock are left to add up.
-_STEP = 1.0
+STEP = 1.0
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -29,7 +29,7 @@ class Clock:
         """The seconds by which the wall clock has stepped, if it has. `now` then steps with it."""
         step = _wall_offset() - self._offset
         # A second look, in case the process was put to sleep between reading the two clocks.
-        if abs(step) < _STEP or abs(_wall_offset() - self._offset - step) > 0.01:
+        if abs(step) < STEP or abs(_wall_offset() - self._offset - step) > 0.01:
             return 0.0
         self._offset += step
         return step
@@ -37,12 +37,12 @@ class Clock:
     def anchor(self) -> bytes:
         return msgspec.msgpack.encode(_Anchor(self._boot, self._offset))
 
-    def step_since(self, anchor: bytes | None, last_time: float) -> float:
-        """How far the wall clock is known to have stepped while the daemon was down."""
-        step = 0.0
+    def step_since(self, anchor: bytes | None, last_time: float, skew: float = 0) -> float:
+        """How far the clock is known to have stepped since the last writer's. `skew` was measured against it."""
+        step = skew if abs(skew) >= STEP else 0.0
         if anchor is not None:
             before = msgspec.msgpack.decode(anchor, type=_Anchor)
-            if self._boot is not None and before.boot == self._boot and abs(self._offset - before.offset) >= _STEP:
+            if self._boot is not None and before.boot == self._boot and abs(self._offset - before.offset) >= STEP:
                 step = self._offset - before.offset
         return min(step, self.now() - last_time)
 

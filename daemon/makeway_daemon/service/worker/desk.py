@@ -58,17 +58,34 @@ class Desk:
         self.answers.append((call.ticket, b"".join(replies)))
         return len(envelopes)
 
+    def call_on_copy(self, call: link.Call) -> None:
+        """A read on a standby, whose own scheduler must change by the leader's events alone."""
+
+        def answer(now: float) -> bytes:
+            request = rpc.parse_params(envelope.params, METHODS[envelope.method])
+            return rpc.reply(envelope.id, self._scheduler.handle(request, call.caller, now))
+
+        [envelope] = _envelopes(call.requests)
+        self._waiting.append((call.ticket, partial(self._as_leader, answer), partial(rpc.refusal, envelope.id)))
+
+    def _as_leader(self, answer: _Slow, now: float) -> bytes:
+        self._scheduler.resume(now)
+        self._scheduler.advance(now)
+        return answer(now)
+
     def timings(self) -> tuple[Histogram, Histogram]:
         return self.round_seconds.histogram(), self.commit_seconds.histogram()
 
-    def check(self, check: link.Check) -> None:
+    def check(self, check: link.Check, standing_by: bool = False) -> None:
         try:
             if check.table is None:
                 self._check_unused()
             else:
                 self._scheduler.check_settings(settings := parse_partition(check.table))
                 if check.rehearse:
-                    self._waiting.append((check.ticket, partial(self._forecast, settings), _refused))
+                    forecast: _Slow = partial(self._forecast, settings)
+                    answer = partial(self._as_leader, forecast) if standing_by else forecast
+                    self._waiting.append((check.ticket, answer, _refused))
                     return
             self.answers.append((check.ticket, rpc.encode(link.Verdict())))
         except MakewayError as error:

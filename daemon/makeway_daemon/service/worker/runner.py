@@ -25,6 +25,13 @@ _CHORE_INTERVAL = 1.0
 _YOUNG_OBJECTS = 20_000
 
 
+def collect_garbage() -> None:
+    if gc.get_count()[0] > _YOUNG_OBJECTS:
+        # Survivors are never scanned again: the scheduler breaks the cycles of what it forgets.
+        gc.collect()
+        gc.freeze()
+
+
 class Runner:
     """Any exception but a refusal ends it, since memory may then be ahead of the journal."""
 
@@ -70,11 +77,11 @@ class Runner:
                 self._start(first.daemon)
                 return
 
-    def _start(self, settings: DaemonSettings) -> None:
+    def _start(self, settings: DaemonSettings, skew: float = 0) -> None:
         scheduler = self._scheduler
         self._use(settings)
         self._journal.start_writing()
-        if scheduler.seq and (step := self._clock.step_since(self._journal.meta(), scheduler.now)):
+        if scheduler.seq and (step := self._clock.step_since(self._journal.meta(), scheduler.now, skew)):
             scheduler.shift_clock(step, self._clock.now())
         self._unsaved_anchor = self._clock.anchor()
         scheduler.resume(self._clock.now())
@@ -116,10 +123,7 @@ class Runner:
             self._next_chores = time.monotonic() + (0.01 if more else _CHORE_INTERVAL)
         if chores or self._desk.answers:
             self._send(b"", 0)
-        if gc.get_count()[0] > _YOUNG_OBJECTS:
-            # Survivors are never scanned again: the scheduler breaks the cycles of what it forgets.
-            gc.collect()
-            gc.freeze()
+        collect_garbage()
         return busy
 
     def _follow_clock(self) -> None:
@@ -135,7 +139,9 @@ class Runner:
                 requests += self._desk.call(message, now)
             elif isinstance(message, link.Check):
                 self._desk.check(message)
-            else:
+            elif isinstance(message, link.CatchUp):
+                self._desk.answers.append((message.ticket, b""))
+            elif isinstance(message, link.Configure):
                 self._use(message.daemon)
                 if message.table != self._scheduler.table:
                     self._scheduler.configure(parse_partition(message.table), now)
@@ -146,6 +152,7 @@ class Runner:
         events, private = self._scheduler.take_batch()
         if not events and not private:
             if self._desk.answers:
+                self._journal.confirm()
                 self._send(b"", 0)
             return
         seq = self._scheduler.seq

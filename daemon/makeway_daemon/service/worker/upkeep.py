@@ -10,21 +10,26 @@ from makeway_daemon.config import DaemonSettings
 from makeway_daemon.core.private import PrivateRecord
 from makeway_daemon.core.scheduler import Scheduler
 from makeway_daemon.service.worker.forks import Errand, Forks
-from makeway_daemon.store.interface import Journal
+from makeway_daemon.store.interface import Batch, Journal
 from makeway_protocol.events import AnyEvent
 
 # About two seconds of replay.
 _SNAPSHOT_AFTER_BYTES = 32 * 2**20
 _REST_AFTER_FAILURE = 30.0
 
+_events = msgspec.msgpack.Decoder(list[AnyEvent]).decode
+_private = msgspec.msgpack.Decoder(list[PrivateRecord]).decode
+
 
 def recover(scheduler: Scheduler, journal: Journal) -> None:
-    events = msgspec.msgpack.Decoder(list[AnyEvent]).decode
-    private = msgspec.msgpack.Decoder(list[PrivateRecord]).decode
     if next(journal.snapshot(), None) is not None:
         scheduler.restore(map(zlib.decompress, journal.snapshot()))
     for batch in journal.batches_since_snapshot():
-        scheduler.replay(events(batch.events), private(batch.private))
+        replay(scheduler, batch)
+
+
+def replay(scheduler: Scheduler, batch: Batch) -> None:
+    scheduler.replay(_events(batch.events), _private(batch.private))
 
 
 class Upkeep:
