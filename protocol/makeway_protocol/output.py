@@ -17,6 +17,8 @@ class Output(Record):
     """Where to read on."""
     dropped: int = 0
     """About how many bytes before these are no longer kept."""
+    written: int = 0
+    """The offset that the command has reached."""
 
 
 class Query(Record):

@@ -10,7 +10,7 @@ _OURS = re.compile(r"MAKEWAY_(JOB|TASK|INDEX|NODE|ALLOCATION|RUN|PEERS|(PORT|PEE
 _LONGEST_VALUE = 100_000  # Linux refuses to start a program with a variable of 128 KiB
 
 
-def environment(info: LaunchInfo, gpu_names: list[str], world_size: int) -> dict[str, str]:
+def environment(info: LaunchInfo, gpu_names: list[str]) -> dict[str, str]:
     """`gpu_names` has what CUDA is to call each GPU, or nothing if their numbers will do."""
     one = info.allocation
     gpus = (one.devices or {}).get("gpu", [])
@@ -28,17 +28,17 @@ def environment(info: LaunchInfo, gpu_names: list[str], world_size: int) -> dict
     for name, numbers in (one.devices or {}).items():
         given[_variable("DEVICES", name)] = ",".join(map(str, numbers))
     if info.peers:
-        given |= _gang(info, world_size, bool(gpus))
+        given |= _gang(info, bool(gpus))
     inherited = {name: value for name, value in info.launch.environment.items() if not _OURS.fullmatch(name)}
     return inherited | {name: str(value) for name, value in given.items() if len(str(value)) <= _LONGEST_VALUE}
 
 
-def _gang(info: LaunchInfo, world_size: int, has_gpus: bool) -> dict[str, object]:
+def _gang(info: LaunchInfo, has_gpus: bool) -> dict[str, object]:
     hosts = [peer.address or peer.node for peer in info.peers]
     neighbours = [peer for peer in info.peers if peer.node == info.allocation.node]
     given: dict[str, object] = {
         "RANK": info.rank,
-        "WORLD_SIZE": world_size,
+        "WORLD_SIZE": info.instances,
         # Programs take it as the number of their GPU, and a member sees no GPUs but its own.
         "LOCAL_RANK": 0 if has_gpus else sum(peer.rank < info.rank for peer in neighbours),
         "MASTER_ADDR": hosts[0],

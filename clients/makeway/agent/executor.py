@@ -69,18 +69,16 @@ class Executor:
                     # The whole grace from now, not the deadline: that is on the clock of another machine.
                     run.give_notice((await self._client.get_launch(one.allocation)).grace)
                     logger.info(f"{run} must leave: {one.reason}")
-        # Not from the peers: those that have finished already are not among them.
-        gangs = {info.allocation.job for info in new if info.peers}
-        sizes = {job: (await self._client.get_job(job)).instances for job in gangs}
+        # Only now, so that no member of a gang has ended before its neighbours have learnt of it.
         for info in new:
-            await self._start(info, sizes.get(info.allocation.job, 0))
+            await self._start(info)
 
-    async def _start(self, info: LaunchInfo, world_size: int) -> None:
+    async def _start(self, info: LaunchInfo) -> None:
         run = self._work_dir.add(info.allocation, info.user, self._cgroups)
         try:
             await trio.to_thread.run_sync(self._work_dir.store, run)
             if info.allocation.deadline is None:
-                await run.start(self._order(run, info, world_size), self._lease)
+                await run.start(self._order(run, info), self._lease)
                 logger.info(f"{run} starts for {info.user!r}")
             else:
                 run.outcome = Outcome("told")
@@ -88,13 +86,13 @@ class Executor:
             run.outcome = Outcome("exited", CANNOT_RUN, f"the node cannot start it: {error.strerror}")
         self.nursery.start_soon(self._watch, run)
 
-    def _order(self, run: Run, info: LaunchInfo, world_size: int) -> Order:
+    def _order(self, run: Run, info: LaunchInfo) -> Order:
         launch, resources = info.launch, info.allocation.resources
         return Order(
             user=info.user,
             command=launch.command,
             directory=launch.directory,
-            environment=environment(info, self._gpus.names_for_cuda, world_size) | {MARK: run.folder.path.name},
+            environment=environment(info, self._gpus.names_for_cuda) | {MARK: run.folder.path.name},
             umask=launch.umask,
             cpu=resources.get("cpu"),
             memory=resources.get("memory"),
@@ -116,7 +114,7 @@ class Executor:
             release.finished, release.failed = outcome.status == 0, outcome.status != 0
         else:
             # Under notice the daemon goes by the notice, whatever is said here.
-            release.requeue = outcome.ending == "told" or (await self._client.get_job(one.job)).spec.requeue
+            release.requeue = outcome.ending == "told" or (await self._client.get_launch(one.allocation)).requeue
             release.failed = not release.requeue
         await self._client.call(release, Done)
         status = "" if outcome.status is None else f" with status {outcome.status}"

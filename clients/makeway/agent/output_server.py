@@ -28,6 +28,6 @@ class OutputServer:
             return Output("unknown")  # one from an earlier store, whose namesake is about to start
         if query.user not in (None, run.record.user):
             return Output("forbidden")
-        start, pieces, end = read_spool(run.folder.path, query.offset)
+        start, pieces, end, written = read_spool(run.folder.path, query.offset)
         over = run.outcome is not None or run.record.closed is not None
-        return Output("complete" if over and not pieces else "open", pieces, end, start - query.offset)
+        return Output("complete" if over and not pieces else "open", pieces, end, start - query.offset, written)

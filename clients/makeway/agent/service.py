@@ -65,7 +65,7 @@ def _place_for_cgroups(given: str | None) -> Path | None:
     if enforced := cgroups.enable_controllers(parent) if parent else []:
         logger.info(f"limits on {' and '.join(enforced)} are enforced, in {parent}")
     else:
-        logger.info("limits on cpu and memory are not enforced: there is no writable cgroup v2 with these controllers")
+        logger.info("limits on cpu and memory are not enforced: that takes a writable cgroup v2 with these controllers")
     return parent
 
 

@@ -38,10 +38,10 @@ def own_user() -> str:
 
 def account_to_become(user: str) -> pwd.struct_passwd | None:
     """None if this process is the user's already."""
-    if os.geteuid() != 0:
-        if user != own_user():
-            raise Refused("the node's agent runs only its own user's commands")
+    if user == own_user():
         return None
+    if os.geteuid() != 0:
+        raise Refused("the node's agent runs only its own user's commands")
     try:
         return pwd.getpwnam(user)
     except KeyError:

@@ -8,6 +8,7 @@ import os
 import struct
 from collections import deque
 from pathlib import Path
+from typing import NamedTuple
 
 LARGEST_PIECE = 2**16
 SMALLEST_LIMIT = 2**20
@@ -47,15 +48,22 @@ class SpoolWriter:
         return descriptor
 
 
-def read_spool(folder: Path, offset: int) -> tuple[int, list[tuple[int, bytes]], int]:
-    """Where the pieces start (past `offset` if that has been dropped), the pieces, and the offset after them."""
+class Reading(NamedTuple):
+    start: int
+    """Past the offset asked for, if that has been dropped."""
+    pieces: list[tuple[int, bytes]]
+    end: int
+    written: int
+
+
+def read_spool(folder: Path, offset: int) -> Reading:
     starts = sorted(int(path.suffix[1:]) for path in folder.glob("output.*"))
     for start in [start for start in starts if start <= offset][-1:] + [start for start in starts if start > offset]:
         offset = max(offset, start)
         with contextlib.suppress(FileNotFoundError), _file(folder, start).open("rb") as file:
             pieces, size = _whole_frames(os.pread(file.fileno(), _READ_AT_ONCE, offset - start))
-            return offset, pieces, offset + size
-    return offset, [], offset
+            return Reading(offset, pieces, offset + size, starts[-1] + _file(folder, starts[-1]).stat().st_size)
+    return Reading(offset, [], offset, offset)
 
 
 def spool_size(folder: Path) -> int:

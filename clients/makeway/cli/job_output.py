@@ -24,6 +24,7 @@ def tell(*lines: str) -> None:
 class _Source:
     allocation: AllocationInfo | PastAllocation
     offset: int = 0
+    written_at_first: int | None = None
     unreachable: bool = False
     unfinished_lines: dict[int, bytes] = field(default_factory=dict)
 
@@ -51,12 +52,13 @@ class JobOutput:
     def unreachable_nodes(self) -> list[str]:
         return sorted({source.allocation.node for source in self._sources.values() if source.unreachable})
 
-    def show_more(self) -> bool:
+    def show_more(self, only_old: bool = False) -> bool:
         """Whether there was any."""
         more, away, behind = False, set[str](), set[tuple[str, int]]()
         for source in list(self._sources.values()):
             one = source.allocation
-            if one.node in away or (one.task, one.index) in behind:
+            caught_up = source.written_at_first is not None and source.offset >= source.written_at_first
+            if one.node in away or (one.task, one.index) in behind or (only_old and caught_up):
                 continue
             output = self._read(source)
             source.unreachable = output.state == "unreachable"
@@ -74,9 +76,9 @@ class JobOutput:
                     )
         return more
 
-    def show_the_rest(self) -> bool:
+    def show_the_rest(self, only_old: bool = False) -> bool:
         """Whether every node has answered."""
-        while self.show_more():
+        while self.show_more(only_old):
             pass
         for source in self._sources.values():
             self._flush(source)
@@ -94,7 +96,7 @@ class JobOutput:
         if output.dropped:
             self._flush(source)
             tell(f"about {format_quantity('memory', output.dropped)}B of output is no longer kept")
-        source.offset = output.offset
+        source.offset, source.written_at_first = output.offset, source.written_at_first or output.written
         for stream, data in output.pieces:
             if self._mixed:  # whole lines, so that those of two instances never run into each other
                 data = source.unfinished_lines.get(stream, b"") + data

@@ -76,7 +76,8 @@ def run(
         with _holding(client, ask):
             info = follower.to_the_end()
     except KeyboardInterrupt:
-        tell(f"{ask.job} is cancelled; waiting for it to stop. Ctrl-C again leaves that to the node")
+        tell(f"cancelling {ask.job}, and waiting for it to stop; Ctrl-C again does not wait")
+        client.cancel(ask.job)
         follower.to_the_end()
         context.exit(INTERRUPTED)
     _report_unreachable(output)
@@ -128,7 +129,7 @@ def logs(job: str, follow: bool, index: int | None, label: bool | None) -> None:
         Follower(client, job, output, info.seq).to_the_end()
     else:
         output.update(info)
-        output.show_the_rest()
+        output.show_the_rest(only_old=True)  # or it would never end for a command that never pauses
     if _report_unreachable(output):
         click.get_current_context().exit(REFUSED)
 
@@ -175,7 +176,7 @@ def _holding(client: Client, ask: Ask) -> Iterator[None]:
             signal.signal(number, _exit_by_signal)
     try:
         yield
-    except BaseException:
+    except (Exception, SystemExit):
         client.cancel(ask.job)
         raise
 
