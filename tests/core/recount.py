@@ -123,8 +123,9 @@ def _check_backlog(scheduler):
     backlog = scheduler.rounds.backlog
     in_lines = set()
     for group in (group for groups in backlog.sleeping.values() for group in groups):
+        assert not group.pages_waking
         for line in group.lines.values():
-            assert line.members and not line.awake and group.table.lines[line.row] is line
+            assert line.members and not line.awake and line.page.lines[line.row] is line and line.page in group.pages
             in_lines.update(task for _, _, task in line.members)
     expected = set()
     for job in scheduler.cluster.jobs.values():

@@ -20,6 +20,15 @@ FIRST, LAST = map(int, os.environ.get("MAKEWAY_SEEDS", "0-39").split("-"))
 SEEDS = range(FIRST, LAST + 1)
 
 
+@pytest.fixture(autouse=True)
+def small_pages_and_shards(monkeypatch):
+    """So that these small clusters use the code that large ones do."""
+    monkeypatch.setattr("makeway_daemon.core.waiting.lines.PAGE_LINES", 2)
+    monkeypatch.setattr("makeway_daemon.core.placement.ranking.LARGE_CLUSTER", 16)
+    monkeypatch.setattr("makeway_daemon.core.placement.placer.LARGE_CLUSTER", 16)
+    monkeypatch.setattr("makeway_daemon.core.preemption.census.SHARD_NODES", 16)
+
+
 def contents(scheduler):
     """The snapshot as plain data, without what depends on the order of a table or of a sum."""
 

@@ -15,7 +15,7 @@ from makeway_daemon.core.preemption.quota import enforce_quotas
 from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_daemon.core.state.timers import Timer
 from makeway_daemon.core.waiting.backlog import Backlog
-from makeway_daemon.core.waiting.lines import Group
+from makeway_daemon.core.waiting.lines import Group, Page
 from makeway_daemon.core.waiting.starvation import Starvation
 from makeway_daemon.core.waiting.waking import Waker
 
@@ -132,14 +132,14 @@ class Rounds:
         while awake and self._work_left > 0:
             entry = heappop(awake)
             task = entry[3]
-            if task is None:
-                self._work_left -= 2
-                self.waker.wake_some(group, entry[2])
+            if isinstance(task, Page):
+                self._work_left -= 1
+                self.waker.wake_some(task, entry[2])
                 continue
             if task.ticket != entry[2]:
                 continue
             self._work_left -= 1
-            if group.lines and not (task.line or group.scan_ticket) and backlog.join_sleepers(group, task):
+            if group.lines and not (task.line or group.pages_waking) and backlog.join_sleepers(group, task):
                 continue
             job = task.job
             if job.ready < job.spec.min_available:

@@ -1,8 +1,12 @@
 """Where work on a node with devices does the least harm to the asks that are likely to follow.
 
 A node is worth the device capacity that typical asks could still use on it. The best place for an instance is the one
-where that worth falls least. What is typical is learnt from the asks seen so far.
+where that worth falls least, and that leaves the smallest sliver of a device
+for which no ask will come. What is typical is learnt from the asks seen so far.
 """
+
+from collections import Counter
+from math import exp
 
 import numpy as np
 
@@ -16,13 +20,17 @@ _Needs = tuple[tuple[str, int], ...]
 _State = tuple[tuple[int, ...], tuple[int, ...]]
 """The free shares of a node's devices, sorted, and its other free amounts."""
 
-_TYPICAL = 64
+_TYPICAL = 128
 _OTHER_RESOURCES = 4
 _MEMORY = 20_000
 """After this many asks, the older ones count half."""
 _CACHED_SCORES = 500_000
 _BATCH = 2_000
-_BLEND = 0.5
+_BLEND = 0.25
+"""The part of a node's worth that is what one ask could choose from, rather than what a run of them could use."""
+_PATIENCE = 60
+"""For how many asks a part-used device is expected to wait for a share that suits it."""
+_COMMON_SHARES = 16
 
 
 class Packer:
@@ -99,6 +107,11 @@ class Packer:
         free, unit = np.arange(WHOLE + 1)[:, None], np.minimum(self._wanted, WHOLE)
         self._within_reach = np.where(free >= unit, free, 0.0)
         self._consumable = free // unit * unit
+        shares = Counter[int]()
+        for (needs, _), weight in zip(typical, self._weights.tolist(), strict=True):
+            if needs[self.resource] < WHOLE:
+                shares[needs[self.resource]] += weight
+        self._slivers = _slivers(shares)
         self._forget_states()
 
     def _rate(self, shape: Shape, numbers: list[int]) -> dict[int, tuple[float, int]]:
@@ -123,7 +136,8 @@ class Packer:
             others[at] - [shape.needs.get(name, 0) for name in self._others],
         )
         # Between equal losses, the fuller node.
-        losses = (before[at] - after + rows.sum(1)[at] * 1e-4) / WHOLE
+        slivers = self._slivers[old - share] - self._slivers[old]
+        losses = (before[at] - after + slivers + rows.sum(1)[at] * 1e-4) / WHOLE
         best: dict[int, tuple[float, int]] = {}
         for (position, free), loss in zip(options, losses.round(9).tolist(), strict=True):
             best[numbers[position]] = min((loss, free), best.get(numbers[position], (loss, free)))
@@ -137,3 +151,15 @@ class Packer:
         usable = _BLEND * reach * (count >= 1) + (1 - _BLEND) * count * self._wanted
         result: Array = (usable * self._weights).sum(1)
         return result
+
+
+def _slivers(shares: Counter[int]) -> Array:
+    """By a device's free share: how much of it is likely never to be used, given how common each share is."""
+    chances = [(share, 1 - exp(-_PATIENCE * weight)) for share, weight in shares.most_common(_COMMON_SHARES)]
+    wasted = [0.0] * (WHOLE + 1)
+    for free in range(1, WHOLE if chances else 0):
+        expected, unfilled = 0.0, 1.0
+        for left, chance in sorted([(wasted[free - share], chance) for share, chance in chances if share <= free]):
+            expected, unfilled = expected + unfilled * chance * left, unfilled * (1 - chance)
+        wasted[free] = expected + unfilled * free
+    return np.array(wasted)

@@ -34,7 +34,8 @@ class Reservation:
         self.limits = job.account.limits
         self.ready_then = self.progress(job)
         self.epoch = cluster.nodes.epoch
-        self._start, self._start_stamp = inf, -1
+        self._start, self._start_as_of = inf, -1
+        self._free_times: dict[Node, tuple[int, float]] = {}
 
     @staticmethod
     def progress(job: Job) -> tuple[int, ...]:
@@ -45,11 +46,15 @@ class Reservation:
         job, owner = task.job, self.job
         if job is owner or job.queue.policy.system or (job.queue is owner.queue and job.priority > owner.priority):
             return True
-        if job.queue is not owner.queue and Claim(self.cluster, {task: 1}).is_entitled(owner.queue, task.shape.names):
+        if (
+            job.queue is not owner.queue
+            and any(queue.guaranteed for queue in job.queue.chain)
+            and Claim(self.cluster, {task: 1}).is_entitled(owner.queue, task.shape.names)
+        ):
             return True
         if self._yields(task) or self._is_fair_rival(task):
             return True
-        return self.cluster.now + _longest_run(job) <= self.expected_start() < inf
+        return bool(job.spec.time_limit) and self.cluster.now + _longest_run(job) <= self.expected_start() < inf
 
     def _is_fair_rival(self, task: Task) -> bool:
         """Smaller jobs are what starve a large one. Between it and one as large, the order of service stands."""
@@ -65,10 +70,12 @@ class Reservation:
     def expected_start(self) -> float:
         if not self.shapes:
             return inf
-        stamp = max(node.stamp for node in self.shapes)
-        if stamp != self._start_stamp:
-            self._start = max(self._free_at(node, shapes) for node, shapes in self.shapes.items())
-            self._start_stamp = stamp
+        if self._start_as_of != self.cluster.nodes.changes:
+            for node, shapes in self.shapes.items():
+                if self._free_times.get(node, (-1, inf))[0] != node.stamp:
+                    self._free_times[node] = node.stamp, self._free_at(node, shapes)
+            self._start = max(self._free_times[node][1] for node in self.shapes)
+            self._start_as_of = self.cluster.nodes.changes
         return max(self._start, self.cluster.now)
 
     def choose(self, candidates: dict[Task, list[Node]]) -> dict[Node, list[Shape]] | None:
@@ -112,6 +119,11 @@ class Reservation:
         """Whether the owner could take this task's room back at any time."""
         job, policy = task.job, task.job.queue.policy
         if not (self.cluster.settings.preemption and self.job.spec.may_preempt) or job is self.job:
+            return False
+        if job.queue is self.job.queue:
+            if job.priority >= self.job.priority:
+                return False
+        elif not any(queue.guaranteed for queue in self.job.queue.chain):
             return False
         guarded = any(queue.guaranteed for queue in job.queue.side_against(self.job.queue))
         if guarded or policy.min_runtime or (job.spec.min_available and not policy.evict_whole_gangs):

@@ -82,6 +82,9 @@ class Census:
     def shard_count(self) -> int:
         return -(-len(self.cluster.nodes.by_index) // SHARD_NODES)
 
+    def favour(self, node: Node) -> None:
+        self.favourite = node.index // SHARD_NODES
+
     def span(self, number: int) -> slice:
         return slice(number * SHARD_NODES, min((number + 1) * SHARD_NODES, len(self.cluster.nodes.by_index)))
 

@@ -8,7 +8,7 @@ import numpy as np
 from makeway_daemon.core.placement.domains import Lineup, Within, domains, named, room_by_value
 from makeway_daemon.core.placement.gangs import hardest_first
 from makeway_daemon.core.placement.reservations import Reservations
-from makeway_daemon.core.preemption.census import SHARD_NODES, Census
+from makeway_daemon.core.preemption.census import Census
 from makeway_daemon.core.preemption.cheapest import EXACT_UP_TO
 from makeway_daemon.core.preemption.claims import Claim
 from makeway_daemon.core.preemption.draft import Draft, Plan
@@ -22,6 +22,7 @@ from makeway_daemon.core.vectors import Array
 
 _DOMAINS_TRIED = 32
 _DOMAINS_COMPARED = 4
+_SEATS_COMPARED = 512
 _LEVELS_SAMPLED = 8
 _RELIEF_CANDIDATES = 256
 
@@ -40,13 +41,15 @@ class Planner:
         lineup = {task: lineup[task] for task in hardest_first(self.cluster, list(lineup))}
         plans: list[Plan] = []
         for within in domains(claim.job, lambda key: islice(self._domains(reach, key, lineup), _DOMAINS_TRIED)):
-            if plans and (not within or len(plans) == _DOMAINS_COMPARED):
+            if plans and (
+                not within or len(plans) == _DOMAINS_COMPARED or sum(lineup.values()) * len(plans) > _SEATS_COMPARED
+            ):
                 break
             plans += self._plans(reach, lineup, within)
         if not plans:
             return None
         best = min(plans, key=lambda plan: plan.cost)
-        self.census.favourite = best.seats[-1].node.index // SHARD_NODES
+        self.census.favour(best.seats[-1].node)
         return best
 
     def _plans(self, reach: Reach, lineup: Lineup, within: Within) -> Iterator[Plan]:

@@ -40,6 +40,7 @@ class Cluster:
         self.version = 0
         """Rises with every change to a seat, other than a trial."""
         self.arrivals = 0
+        self.last_asked = ((0, 0.0),)
         self.last_allocation = 0
         self.evictions = Counter[str]()
         self.waits = Tally(list(map(float, WAIT_BOUNDS)))

@@ -25,7 +25,7 @@ class Filter(NamedTuple):
 
 
 class Shape:
-    __slots__ = ("claims", "dynamic", "filter", "items", "names", "needs", "ports", "prefer", "public", "token")
+    __slots__ = ("claims", "dynamic", "filter", "items", "names", "needs", "ports", "prefer", "public", "spec", "token")
 
     def __init__(
         self, needs: Vector, ports: dict[str, int], node_filter: Filter, prefer: tuple[Selector, ...], token: str | None
@@ -41,6 +41,8 @@ class Shape:
         # A job that wants one instance a node claims its own name there, as if it were a port.
         self.token = token
         self.claims = bool(ports or token)
+        self.spec: TaskSpec | None = None
+        """That of the latest task, which the next may share."""
 
 
 class Shapes:

@@ -9,7 +9,7 @@ from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Job, Task
 from makeway_daemon.core.state.queues import Account, Queue
 from makeway_daemon.core.state.timers import Timer
-from makeway_daemon.core.waiting.lines import Group, Line, LineTable
+from makeway_daemon.core.waiting.lines import Group, Line
 from makeway_daemon.core.waiting.readiness import gate, may_preempt_at
 from makeway_daemon.core.waiting.turns import Turns
 
@@ -21,6 +21,8 @@ class Backlog:
         self.sleeping: dict[Queue, dict[Group, None]] = {}
         self.changed_leaves: dict[Queue, None] = {}
         """Where another job may now be first in line."""
+        self.oldest: dict[Queue, float] = {}
+        """No sleeper in the leaf has waited since before this."""
         self.room_pass = 0
         self.search_pass = 0
         self._groups: dict[tuple[Queue, int, Account | None], Group] = {}
@@ -30,10 +32,10 @@ class Backlog:
         """Empties it. Every waiting job must be filed again."""
         for group in self._groups.values():
             tasks = [member[2] for line in group.lines.values() for member in line.members]
-            for task in tasks + [entry[3] for entry in group.awake if entry[3]]:
+            for task in tasks + [entry[3] for entry in group.awake if isinstance(entry[3], Task)]:
                 task.line, task.ticket = None, 0
             group.awake.clear()
-        self._groups, self.sleeping, self.changed_leaves = {}, {}, {}
+        self._groups, self.sleeping, self.changed_leaves, self.oldest = {}, {}, {}, {}
         self.turns.rejudge()
 
     def file(self, job: Job) -> None:
@@ -65,22 +67,22 @@ class Backlog:
         task.line, task.ticket = None, 0
         if not isinstance(line, Line):
             return
-        group = line.group
-        assert group.table
+        page, group = line.page, line.page.group
         line.members.remove((task.job.arrival, task.order, task))
         self.changed_leaves[group.leaf] = None
         if line.members:
-            group.table.arrival[line.row] = line.head.job.arrival
+            page.note_head(line)
             if line.awake and was_awake:
                 self.wake(group, line.head)
             return
         del group.lines[line.key]
-        group.table.remove(line)
+        page.remove(line)
+        if not page.count:
+            group.pages.remove(page)
         if not group.lines:
-            group.table = None
             del self.sleeping[group.leaf][group]
             if not self.sleeping[group.leaf]:
-                del self.sleeping[group.leaf]
+                del self.sleeping[group.leaf], self.oldest[group.leaf]
 
     def join_sleepers(self, group: Group, task: Task) -> bool:
         """Spares a task its try, if others like it have had theirs and nothing has changed since."""
@@ -100,12 +102,11 @@ class Backlog:
             self._join(line, task)
         elif line.awake:
             line.awake, task.ticket = False, 0
-        table, row = group.table, line.row
-        assert table
-        table.offered[row], table.searched[row] = self.room_pass, self.search_pass
+        page, row = line.page, line.row
+        page.offered[row], page.searched[row] = self.room_pass, self.search_pass
         limited = is_capped(job) or bool(job.account.limits and (job.missing or not allowance(task)))
-        table.limited[row] = limited
-        table.any_limited |= limited
+        page.limited[row] = limited
+        page.any_limited |= limited
         self.changed_leaves[group.leaf] = None
 
     def drop_if_idle(self, group: Group) -> None:
@@ -136,10 +137,8 @@ class Backlog:
 
     def _open_line(self, group: Group, key: Hashable, task: Task) -> Line:
         assert isinstance(key, tuple)
-        line = group.lines[key] = Line(group, key)
-        if group.table is None:
-            group.table = LineTable()
-            self.sleeping.setdefault(group.leaf, {})[group] = None
+        line = group.lines[key] = Line(group.page_with_room(), key)
+        self.sleeping.setdefault(group.leaf, {})[group] = None
         job, known = task.job, self.cluster.nodes.capacity
         members = job.pending_tasks() if job.missing else [task]
         needs: Vector = {
@@ -148,12 +147,13 @@ class Backlog:
             if name in known
         }
         solo = bool(key[1]) and any(other.spec.priority < task.spec.priority for other in job.tasks.values())
-        group.table.add(line, needs, key[0], solo)
+        line.page.add(line, needs, key[0], solo)
         return line
 
     def _join(self, line: Line, task: Task) -> None:
         task.line, task.ticket = line, 0
         line.members.add((task.job.arrival, task.order, task))
-        assert line.group.table
-        line.group.table.arrival[line.row] = line.head.job.arrival
-        self.changed_leaves[line.group.leaf] = None
+        line.page.note_head(line)
+        job = task.job
+        self.changed_leaves[job.queue] = None
+        self.oldest[job.queue] = min(job.submitted, self.oldest.get(job.queue, job.submitted))

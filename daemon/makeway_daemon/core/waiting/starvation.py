@@ -1,7 +1,6 @@
 """Finds the job that is first in line in each leaf, and has room reserved for it once it has waited long enough."""
 
 from collections.abc import Iterator
-from heapq import merge
 from itertools import groupby, islice
 
 from makeway_daemon.core.ledger import Ledger
@@ -62,7 +61,10 @@ class Starvation:
                 self.reservations.add_nodes(current)
             if leaf.policy.reserve_after is None or self._deferred.get(leaf, cluster.now) > cluster.now:
                 continue
-            if lineup := self._first_in_line(leaf, current and current.job):
+            if (earliest := self.backlog.oldest.get(leaf, cluster.now) + leaf.policy.reserve_after) > cluster.now:
+                if leaf in self.backlog.oldest:
+                    cluster.timers.set_if_sooner(Timer.RESERVE, leaf, earliest)
+            elif lineup := self._first_in_line(leaf, current.job if current else None):
                 at = waiting_since(next(iter(lineup))) + leaf.policy.reserve_after
                 if at > cluster.now:
                     cluster.timers.set_if_sooner(Timer.RESERVE, leaf, at)
@@ -98,8 +100,8 @@ class Starvation:
         if not rival.goes_before(lead.job.queue, cluster.nodes.capacity, cluster.now, wanted):
             return False
         room = dict.fromkeys(cluster.nodes.capacity, 0) | lead.shape.needs
-        for table in filter(None, (group.table for group in self.backlog.sleeping[rival])):
-            for line in islice(table.in_order(table.within(room) & ~table.limited), _RIVALS):
+        for page in (page for group in self.backlog.sleeping[rival] for page in group.pages):
+            for line in islice(page.in_order(page.within(room) & ~page.limited), _RIVALS):
                 task = line.head
                 if not task.job.missing and (eligible & cluster.columns.eligible(task.shape.filter)).any():
                     return not task.shape.claims and self.reservations.could_fit({task: 1})
@@ -117,12 +119,10 @@ class Starvation:
         """Passes over the jobs that could not start even in an empty cluster."""
         epoch, passed_over = self.cluster.nodes.epoch, 0
         for line in self._in_order(leaf, above):
-            if line.hopeless_at == epoch:
-                continue
             if not (is_capped(line.head.job) or line.head.job.held):
                 if lineup := self._lineup(line.head):
                     return lineup
-                line.hopeless_at = epoch
+                line.page.hopeless_at[line.row] = epoch
             elif (passed_over := passed_over + 1) == _LINES_PASSED_OVER:
                 break
         return None
@@ -143,5 +143,5 @@ class Starvation:
             group for group in self.backlog.sleeping.get(leaf, ()) if not above or group.priority > above.priority
         ]
         for _, equals in groupby(sorted(groups, key=turn), turn):
-            lines = (group.table.in_order(group.table.live) for group in equals if group.table)
-            yield from merge(*lines, key=lambda line: line.members[0][:2])
+            for page in sorted((page for group in equals for page in group.pages), key=lambda page: page.first):
+                yield from page.in_order(page.live & (page.hopeless_at != self.cluster.nodes.epoch))

@@ -1,6 +1,6 @@
 """Wakes the lines that a change might help, a few at a time and in order, and stops once the room is gone."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from heapq import heappush
 from itertools import islice
 
@@ -11,7 +11,7 @@ from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.queues import Queue
 from makeway_daemon.core.vectors import Array, add
 from makeway_daemon.core.waiting.backlog import Backlog
-from makeway_daemon.core.waiting.lines import Group, LineTable
+from makeway_daemon.core.waiting.lines import Group, Page
 
 _FEW_NODES = 32
 _LAST_IN_JOB = 2**62
@@ -21,6 +21,8 @@ class Waker:
     def __init__(self, backlog: Backlog) -> None:
         self.backlog, self.cluster = backlog, backlog.cluster
         self._freed: list[Node] = []
+        self._most_as_of: object = None
+        self._last_most: Vector = {}
         self._touched: Collection[int] = ()
         self._searched_at = self.cluster.nodes.changes
         self._version = -1
@@ -38,13 +40,12 @@ class Waker:
         self._version = -1
         start = len(self._freed)
         self._freed += freed
-        most = self._most(freed)
-        for groups in backlog.sleeping.values():
-            for group in groups:
-                assert group.table
-                if group.table.any_limited or _covers(most, group.table):
-                    group.freed_from = start if group.freed_from is None else group.freed_from
-                    self._arm(group)
+        most = self._most(start)
+        for group in self._groups():
+            for page in group.pages:
+                if page.any_limited or page.is_covered_by(most):
+                    page.freed_from = start if page.freed_from is None else page.freed_from
+                    self._arm(page)
 
     def retry_searches(self) -> None:
         """For the lines whose search for victims failed before the latest changes."""
@@ -52,71 +53,79 @@ class Waker:
         backlog.search_pass += 1
         self._touched = range(len(nodes.by_index)) if self.search_everything else nodes.changed_since(self._searched_at)
         self._searched_at, self._version, self.search_everything = nodes.changes, self.cluster.version, False
-        for groups in backlog.sleeping.values():
-            for group in groups:
-                table = group.table
-                if (
-                    table
-                    and table.any_preempts
-                    and (table.any_solo or self._has_victims(group) or self._is_owed(group.leaf))
-                ):
-                    group.searching = True
-                    self._arm(group)
+        for group in self._groups():
+            is_possible = self._has_victims(group) or self._is_owed(group.leaf)
+            reach = self._within_reach(group) if is_possible and not self._is_owed(group.leaf) else None
+            for page in group.pages:
+                may_help = is_possible and (reach is None or page.any_limited or page.is_covered_by(reach))
+                if page.any_preempts and (may_help or page.any_solo):
+                    page.searching = True
+                    self._arm(page)
 
     def settled(self) -> None:
-        self._freed = []
+        self._freed, self._most_as_of = [], None
         if not self.backlog.sleeping:
             self._searched_at = self.cluster.nodes.changes
 
-    def wake_some(self, group: Group, ticket: int) -> None:
-        if ticket != group.scan_ticket:
+    def wake_some(self, page: Page, ticket: int) -> None:
+        if ticket != page.ticket:
             return
-        table, backlog = group.table, self.backlog
-        lines = []
-        if table:
-            mask = self._with_room(group, table)
-            if group.searching:
-                mask |= table.preempts & (table.searched != backlog.search_pass) & self._hopeful(group, table)
-            group.batch *= 2
-            lines = list(islice((line for line in table.in_order(mask) if not line.awake), group.batch))
+        backlog, group = self.backlog, page.group
+        mask = self._with_room(page) if page.count else None
+        if page.searching and page.count:
+            hopeful = page.preempts & (page.searched != backlog.search_pass) & self._hopeful(page)
+            mask = hopeful if mask is None else mask | hopeful
+        page.batch *= 2
+        lines = [] if mask is None else list(islice((one for one in page.in_order(mask) if not one.awake), page.batch))
         for line in lines:
             line.awake = True
             backlog.wake(group, line.head)
-        if len(lines) == group.batch:
-            heappush(group.awake, (lines[-1].head.job.arrival, _LAST_IN_JOB, ticket, None))
-        else:
-            group.scan_ticket, group.freed_from, group.searching = 0, None, False
+        if len(lines) == page.batch:
+            heappush(group.awake, (lines[-1].head.job.arrival, _LAST_IN_JOB, ticket, page))
+            return
+        if mask is not None and not lines:
+            page.tighten()
+        page.ticket, page.freed_from, page.searching = 0, None, False
+        group.pages_waking -= 1
 
-    def _arm(self, group: Group) -> None:
-        group.scan_ticket, group.batch = self.backlog.ticket(), 1
-        heappush(group.awake, (0, 0, group.scan_ticket, None))
-        self.backlog.turns.enter(group)
+    def _groups(self) -> Iterator[Group]:
+        return (group for groups in self.backlog.sleeping.values() for group in groups)
 
-    def _with_room(self, group: Group, table: LineTable) -> Array:
-        most = None if group.freed_from is None else self._most(self._freed[group.freed_from :])
-        if most is None or not (table.any_limited or _covers(most, table)):
-            return np.zeros(len(table.lines), bool)
-        untried = table.offered != self.backlog.room_pass
-        fitting = table.within(most) & untried
+    def _arm(self, page: Page) -> None:
+        page.group.pages_waking += not page.ticket
+        page.ticket, page.batch = self.backlog.ticket(), 1
+        heappush(page.group.awake, (page.first, -_LAST_IN_JOB, page.ticket, page))
+        self.backlog.turns.enter(page.group)
+
+    def _with_room(self, page: Page) -> Array | None:
+        most = None if page.freed_from is None else self._most(page.freed_from)
+        if most is None or not (page.any_limited or page.is_covered_by(most)):
+            return None
+        untried = page.offered != self.backlog.room_pass
+        fitting = page.within(most) & untried
         headroom: Vector = {}
-        for queue in group.leaf.chain:
+        for queue in page.group.leaf.chain:
             for name in queue.max:
                 headroom[name] = min(queue.headroom(name), headroom.get(name, queue.max[name]))
-        allowed = table.within(headroom)
+        allowed = page.within(headroom)
         if headroom and (held_back := fitting & ~allowed).any():
             # The room will not be offered again, so these must wake when their max has room.
-            table.limited |= held_back
-            table.any_limited = True
-        result: Array = (fitting | (table.limited & untried)) & allowed
+            page.limited |= held_back
+            page.any_limited = True
+        result: Array = (fitting | (page.limited & untried)) & allowed
         return result
 
-    def _most(self, nodes: list[Node]) -> Vector:
-        """The most of each resource on any of these nodes."""
-        names = self.cluster.nodes.capacity
-        if len(nodes) > _FEW_NODES:
-            indexes = np.array([node.index for node in nodes])
-            return {name: int(self.cluster.columns.most(name)[indexes].max()) for name in names}
-        return {name: max([0, *(node.usable.most.get(name, 0) for node in nodes)]) for name in names}
+    def _most(self, start: int) -> Vector:
+        """The most of each resource on any node that has been freed, from this position on."""
+        as_of, names = (start, len(self._freed), self.cluster.nodes.changes), self.cluster.nodes.capacity
+        if as_of != self._most_as_of:
+            nodes, self._most_as_of = self._freed[start:], as_of
+            if len(nodes) > _FEW_NODES:
+                indexes = np.array([node.index for node in nodes])
+                self._last_most = {name: int(self.cluster.columns.most(name)[indexes].max(initial=0)) for name in names}
+            else:
+                self._last_most = {name: max([0, *(one.usable.most.get(name, 0) for one in nodes)]) for name in names}
+        return self._last_most
 
     def _has_victims(self, group: Group) -> bool:
         """Whether its own leaf has anyone that it outranks, or anyone at all is leaving."""
@@ -130,25 +139,26 @@ class Waker:
             queue.claimed(name) < promised for queue in leaf.chain for name, promised in queue.guaranteed.items()
         )
 
-    def _hopeful(self, group: Group, table: LineTable) -> Array:
-        leaf = group.leaf
+    def _hopeful(self, page: Page) -> Array:
+        leaf = page.group.leaf
         if leaf.policy.system or self.cluster.settings.reclaim_by_weight:
-            return table.live
-        hopeful = table.solo.copy()
+            return page.live
+        hopeful = page.solo.copy()
         for queue in leaf.chain:
             for name, promised in queue.guaranteed.items():
-                if name in table.needs and promised > queue.claimed(name):
-                    hopeful |= table.needs[name] <= promised - queue.claimed(name)
-        if self._has_victims(group):
-            # Where nothing but priority decides, a plan can only appear on a node that has changed.
-            is_local = (
-                leaf.policy.evict_whole_gangs and not leaf.policy.min_runtime and len(self._touched) <= _FEW_NODES
-            )
-            hopeful |= table.limited | table.within(self._within_reach(group)) if is_local else table.live
-        result: Array = hopeful & table.live
+                if name in page.needs and promised > queue.claimed(name):
+                    hopeful |= page.needs[name] <= promised - queue.claimed(name)
+        if self._has_victims(page.group):
+            reach = self._within_reach(page.group)
+            hopeful |= page.live if reach is None else page.limited | page.within(reach)
+        result: Array = hopeful & page.live
         return result
 
-    def _within_reach(self, group: Group) -> Vector:
+    def _within_reach(self, group: Group) -> Vector | None:
+        """Where nothing but priority decides, a plan can only appear on a node that has changed. None if unknown."""
+        policy = group.leaf.policy
+        if policy.min_runtime or not policy.evict_whole_gangs or len(self._touched) > _FEW_NODES:
+            return None
         most = dict.fromkeys(self.cluster.nodes.capacity, 0)
         highest = group.priority - self.cluster.settings.priority_gap
         for index in self._touched:
@@ -160,7 +170,3 @@ class Waker:
             for name, amount in amounts.items():
                 most[name] = max(amount, most.get(name, 0))
         return most
-
-
-def _covers(amounts: Vector, table: LineTable) -> bool:
-    return all(amounts.get(name, 0) >= least for name, least in (table.least or {}).items())
