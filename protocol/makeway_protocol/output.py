@@ -16,7 +16,7 @@ class Output(Record):
     offset: int = 0
     """Where to read on."""
     dropped: int = 0
-    """About how many bytes before these are no longer kept."""
+    """About how many bytes before these are no longer kept. With `complete`, how many the disk did not take."""
     written: int = 0
     """The offset that the command has reached."""
 

@@ -123,7 +123,7 @@ def test_the_job_of_a_killed_run_ends_with_its_lease(lab):
 
 
 def test_output_is_exact_and_bounded(lab):
-    agent = lab.agent("n1", "--output-limit", "2Mi", "--keep-output", "3Mi")
+    agent = lab.agent("n1", "--output-limit", "2Mi", "--keep-output", "2.5Mi")
     (lab.shared / "data").write_bytes(data := os.urandom(1_500_000))
     assert lab.makeway("run", "--name", "exact", "cat", "data", text=False).stdout == data
 

@@ -1,3 +1,5 @@
+import os
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -30,3 +32,10 @@ def test_a_frame_that_is_half_written_is_left_for_later(tmp_path):
     frame = file.read_bytes()
     file.write_bytes(frame + frame[:-1])
     assert read_spool(tmp_path, 0)[:3] == (0, [(1, b"whole")], len(frame))
+
+
+def test_what_the_disk_does_not_take_is_counted(tmp_path):
+    os.symlink("/dev/full", tmp_path / "output.0")
+    writer = SpoolWriter(tmp_path, LIMIT)
+    writer.write(1, b"lost")
+    assert writer.unwritten == 4

@@ -1,6 +1,5 @@
 """One allocation's folder: all that the agent and the supervisor share, so that either may outlive the other."""
 
-import os
 import struct
 import time
 from enum import IntEnum
@@ -9,6 +8,8 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+
+from makeway_protocol.disk import sync
 
 _SECTOR = 512
 
@@ -37,6 +38,8 @@ class Outcome(Struct):
     status: int | None = None
     message: str | None = None
     """Goes into events that everyone sees, so it never quotes the command or its directory."""
+    unwritten: int = 0
+    """Bytes of output that the disk did not take."""
 
 
 class Word(IntEnum):
@@ -52,14 +55,6 @@ MESSAGE = struct.Struct("=Bdd")
 def uptime() -> float:
     """The clock of all deadlines on a node: it cannot be set, and it runs on while the machine sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def write_durably(path: Path, value: Struct) -> None:

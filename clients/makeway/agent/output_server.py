@@ -29,5 +29,6 @@ class OutputServer:
         if query.user not in (None, run.record.user):
             return Output("forbidden")
         start, pieces, end, written = read_spool(run.folder.path, query.offset)
-        over = run.outcome is not None or run.record.closed is not None
-        return Output("complete" if over and not pieces else "open", pieces, end, start - query.offset, written)
+        if not pieces and (run.outcome or run.record.closed is not None):
+            return Output("complete", [], end, run.outcome.unwritten if run.outcome else 0, written)
+        return Output("open", pieces, end, start - query.offset, written)

@@ -20,6 +20,7 @@ _READ_AT_ONCE = 2**19
 
 class SpoolWriter:
     def __init__(self, folder: Path, limit: int) -> None:
+        self.unwritten = 0
         self._folder = folder
         self._file_size = limit // _FILES
         self._starts: deque[int] = deque()
@@ -35,8 +36,9 @@ class SpoolWriter:
             # At a given position, so that the next frame overwrites one that was cut short.
             if os.pwrite(self._descriptor, frame, position := self._offset - self._starts[-1]) == len(frame):
                 self._offset += len(frame)
-            else:
-                os.ftruncate(self._descriptor, position)
+                return
+            os.ftruncate(self._descriptor, position)
+        self.unwritten += len(data)
 
     def _next_file(self) -> int:
         if len(self._starts) == _FILES:

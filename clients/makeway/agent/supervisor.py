@@ -151,12 +151,12 @@ class Supervisor:
         assert self._status is not None
         status = self._status if self._status >= 0 else 128 - self._status  # as a shell has it
         if self._stopped:
-            return Outcome(self._stopped[0], status, self._stopped[1])
+            return Outcome(self._stopped[0], status, self._stopped[1], self._spool.unwritten)
         if status and self._cgroup and self._cgroup.ran_out_of_memory:
             complaint = "it ran out of memory"
         elif self._status < 0:
             complaint = f"signal {-self._status} ended it ({signal.strsignal(-self._status)})"
-        return Outcome("exited", status, complaint or None)
+        return Outcome("exited", status, complaint or None, self._spool.unwritten)
 
 
 def _read(descriptor: int, most: int = LARGEST_PIECE) -> bytes:

@@ -59,6 +59,8 @@ def agent(
     # By node, since machines may share a home folder.
     work_dir = work_dir or Path(f"{default_state_dir()}-agent", quote(f"{name}@{partition}", safe="@"))
     sizes = _size("--output-limit", output_limit), _size("--keep-output", keep_output)
+    if sizes[1] < sizes[0]:
+        raise Invalid(f"--keep-output is {shown(keep_output)}: expected at least --output-limit, {output_limit}")
     set_up_log()
     address = chosen_address(click.get_current_context())
     run_agent(Settings(address, description, work_dir, cgroup, *sizes, until_stdin_closes))

@@ -70,7 +70,9 @@ class JobOutput:
                 more = True
             elif output.state == "complete" or (output.state == "unknown" and isinstance(one, PastAllocation)):
                 self._finish(source)
-                if output.state == "unknown":
+                if output.dropped:
+                    tell(f"{format_quantity('memory', output.dropped)}B of output could not be stored on {one.node}")
+                elif output.state == "unknown":
                     tell(
                         f"{one.node} has no output of {self._job}/{one.task}/{one.index} (allocation {one.allocation})"
                     )

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from makeway_daemon.store.interface import StoreError
+from makeway_protocol.disk import sync
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"mkwy")
@@ -83,14 +84,6 @@ def make_folder(path: Path) -> None:
     if not path.is_dir():
         path.mkdir(0o700, parents=True, exist_ok=True)
         sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from makeway_daemon.store import sqlite_files as files
 from makeway_daemon.store.interface import Batch
+from makeway_protocol.disk import sync
 
 # No index but the row number: each one would cost every commit another page.
 _SCHEMA = """
@@ -126,7 +127,7 @@ class SqliteJournal:
             )
             if self._write_ahead_log.exists():
                 # The last writer may have died between writing a batch and syncing it.
-                files.sync(self._write_ahead_log)
+                sync(self._write_ahead_log)
 
     def append(self, batch: Batch, meta: bytes | None = None) -> None:
         size = len(batch.events) + len(batch.private)

@@ -9,6 +9,7 @@ from makeway_daemon.store import sqlite_files as files
 from makeway_daemon.store.interface import Batch, StoreError
 from makeway_daemon.store.sqlite_journal import SqliteJournal, read_batches
 from makeway_daemon.store.sqlite_tokens import SqliteTokens
+from makeway_protocol.disk import sync
 
 _TOKENS = "tokens.db"
 _PARTITIONS = "partitions"
@@ -48,7 +49,7 @@ class SqliteStore:
             files.make_folder(draft / _PARTITIONS)
             for source in (*map(self._journal_path, partitions), *self._folder.glob(_TOKENS)):
                 files.copy(source, draft / source.relative_to(self._folder))
-            files.sync(draft / _PARTITIONS)
+            sync(draft / _PARTITIONS)
 
     def retired(self) -> str | None:
         with files.explained(note := self._folder / _RETIRED):
@@ -60,8 +61,8 @@ class SqliteStore:
                 note.unlink(missing_ok=True)
             else:
                 note.write_text(reason, "utf-8")
-                files.sync(note)
-            files.sync(self._folder)
+                sync(note)
+            sync(self._folder)
 
     def clear(self) -> None:
         with files.explained(self._folder):
@@ -81,6 +82,6 @@ def new_folder(destination: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
             files.make_folder(draft := Path(scratch) / "store")
             yield draft
-            files.sync(draft)
+            sync(draft)
             draft.rename(target)
-        files.sync(target.parent)
+        sync(target.parent)
