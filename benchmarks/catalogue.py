@@ -7,14 +7,9 @@ from benchmarks import headline, packing, scheduling, serving, workloads
 from benchmarks.growth import scaled
 
 
-def _script(module, function, **sizes):
-    """It is imported only when it runs, since some need more than makeway does, such as a browser."""
-
-    def measure(scale):
-        arguments = {name: scaled(size, scale) for name, size in sizes.items()}
-        return getattr(import_module(f"benchmarks.{module}"), function)(**arguments)
-
-    return measure
+def _script(name):
+    """Imported only when it runs, since some need more than makeway does, such as a browser."""
+    return import_module(f"benchmarks.{name}")
 
 
 GROUPS = {
@@ -35,9 +30,11 @@ GROUPS = {
     "scheduling": scheduling.CASES,
     "serving": serving.CASES,
     "optional": {
-        "run_latency": _script("run_latency", "measure", runs=20),
-        "dashboard": _script("dashboard", "measure", nodes=5000, rounds=5),
-        "week": _script("week", "week", days=7),
+        "run_latency": lambda scale: _script("run_latency").measure(runs=scaled(20, scale)),
+        "dashboard": lambda scale: _script("dashboard").measure(nodes=scaled(5000, scale), rounds=scaled(5, scale)),
+        "week": lambda scale: _script("week").week(days=scaled(7, scale)),
+        "failover": lambda scale: _script("failover").failover(scale),
+        "mixed_on_etcd": lambda scale: _script("failover").mixed_on_etcd(scale),
     },
 }
 DEFAULT = [group for group in GROUPS if group != "optional"]

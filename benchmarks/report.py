@@ -88,18 +88,24 @@ def _growth(figures, group):
             yield f"`{name}`: {row['title']}", sizes, row["unit"], cell(small), cell(large), growth
 
 
-def _flattened(title, value):
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flattened(f"{title} {key.replace('_', ' ')}", item)
-    else:
-        yield title, number(value) if isinstance(value, float) else value
+def _flattened(title, figures):
+    """A row for the plain figures of a table, and so on for each table in it."""
+    plain = [
+        f"{key.replace('_', ' ')}: {number(value) if isinstance(value, float) else value}"
+        for key, value in figures.items()
+        if not isinstance(value, dict)
+    ]
+    if plain:
+        yield title, "; ".join(plain)
+    for key, value in figures.items():
+        if isinstance(value, dict):
+            yield from _flattened(f"{title}, {key.replace('_', ' ')}", value)
 
 
 def sections(results):
     """Text by group, for those that have results."""
     figures = results["figures"]
-    optional = (row for name in GROUPS["optional"] for row in _flattened(f"`{name}`:", figures.get(name, {})))
+    optional = (row for name in GROUPS["optional"] for row in _flattened(f"`{name}`", figures.get(name, {})))
     texts = {
         "machine": _machine(results),
         "headline": table(("Measure", "makeway", "Nomad", "Ahead by"), _headline(figures)),

@@ -173,7 +173,11 @@ def command_milliseconds(scale):
         return timing.seconds * 1000
 
     with running([*nodes(100), ask("job", 1, 1)]) as rig:
+        # An installed makeway has its bytecode, even where the environment forbids writing any.
+        rig.daemon.environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(rig.daemon.folder)}
         commands = ("status", "jobs", "why job")
+        for name in commands:
+            once(name)
         return {name: statistics.median(once(name) for _ in range(1 + round(14 * scale))) for name in commands}
 
 
