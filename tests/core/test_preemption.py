@@ -187,6 +187,15 @@ def test_reclaim_stops_at_the_guarantee_and_why_names_the_evictor():
     assert (eviction.time, eviction.reason, eviction.by_job, eviction.by_queue) == (7, "reclaim", "owner", "owner")
 
 
+def test_an_ask_that_predates_every_gpu_still_claims_its_guarantee():
+    bench = Bench(queues={"a": {}, "owner": {"guaranteed": {"gpu": 1}}})
+    bench.ask("owner", cpu=1, gpu=1, queue="owner")
+    bench.node("n", cpu=1, gpu=1, taints=["closed"])
+    bench.ask("guest", cpu=1, queue="a", tolerations=["closed"])
+    bench.node("n", cpu=1, gpu=1)
+    assert bench.running("owner", "guest") == [1, 0]
+
+
 def test_a_cut_that_finds_no_victim_says_so_once_and_acts_when_it_can():
     bench = Bench(quota_preemption_delay=10, evict_whole_gangs=False)
     bench.node("n", cpu=8)

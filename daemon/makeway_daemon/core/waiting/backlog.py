@@ -139,12 +139,14 @@ class Backlog:
         assert isinstance(key, tuple)
         line = group.lines[key] = Line(group.page_with_room(), key)
         self.sleeping.setdefault(group.leaf, {})[group] = None
-        job, known = task.job, self.cluster.nodes.capacity
+        job = task.job
         members = job.pending_tasks() if job.missing else [task]
+        # A column for any name at all would let a user's typing mistakes fill the memory.
+        known = (self.cluster.nodes.capacity, *(queue.guaranteed for queue in job.queue.chain))
         needs: Vector = {
-            name: min(member.shape.needs.get(name, 0) for member in members)
-            for name in task.shape.needs
-            if name in known
+            name: min(other.shape.needs.get(name, 0) for other in members)
+            for name in dict.fromkeys(name for member in members for name in member.shape.needs)
+            if any(name in names for names in known)
         }
         solo = bool(key[1]) and any(other.spec.priority < task.spec.priority for other in job.tasks.values())
         line.page.add(line, needs, key[0], solo)
