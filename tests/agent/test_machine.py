@@ -1,6 +1,7 @@
 """GPUs and cgroups."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -54,13 +55,16 @@ def cgroup(lab):
 
 
 def test_a_cgroup_holds_what_hides_from_a_killed_supervisor(lab, cgroup):
-    agent = lab.agent("n1", "--cgroup", cgroup)
-    assert f"/{cgroup.name}/makeway-1-" in lab.makeway("run", "cat", "/proc/self/cgroup").stdout
+    (agents_own := cgroup / "agent").mkdir()
+    agent = lab.agent(start=False)
+    agent.arguments = [word for word in agent.arguments if word not in ("--cgroup", "none")]
+    agent.start(preexec_fn=cgroups.Cgroup(str(agents_own)).join)
+    assert re.search(f"/{cgroup.name}/(agent/)?makeway-1-", lab.makeway("run", "cat", "/proc/self/cgroup").stdout)
     lab.submit("hiding", "setsid env -i sh -c 'echo $$ > child; exec sleep 600' & wait")
     [child] = lab.lines("child", 1)
     agent.supervisors()[0].kill()
     assert "its supervisor was killed" in lab.ended("hiding").reason
-    assert not is_running(child) and not list(cgroup.glob("makeway-*"))
+    assert not is_running(child) and not list(cgroup.rglob("makeway-*"))
 
 
 def test_memory_is_limited(lab, cgroup):
