@@ -56,8 +56,14 @@ class AsyncEventStream:
 
     async def open(self) -> None:
         """Subscribes, unless that has been done."""
-        if self._latest is None:
-            await self._subscribe()
+        failures, patience = 0, Deadline(self._timeout)
+        while self._latest is None:
+            try:
+                await self._subscribe()
+            except Unavailable:
+                if not self._router.reached or not patience.left:
+                    raise
+                await self._router.waits.sleep(min(pause_after(failures := failures + 1), patience.left))
 
     def close(self) -> None:
         self._closed = True

@@ -1,5 +1,6 @@
 """The keys of [daemon] that put the store on etcd."""
 
+import ipaddress
 import math
 import re
 from collections.abc import Callable
@@ -11,11 +12,9 @@ from makeway_protocol.errors import Invalid, shown
 from makeway_protocol.quantities import WHOLE, Quantity, parse_quantity
 from makeway_protocol.requests import Message, Text
 
-_MEMBER = (
-    r"(?:[A-Za-z0-9][A-Za-z0-9-]{0,62}(?:\.[A-Za-z0-9][A-Za-z0-9-]{0,62}){0,8}|\[[0-9a-fA-F:.]{2,45}\])(?::\d{1,5})?"
-)
-_URL = re.compile(rf"etcd://({_MEMBER}(?:,{_MEMBER}){{0,15}})(?:/([\w.-]{{1,100}})?/?)?", re.ASCII)
-_SMALLEST_QUOTA = 2**24
+_URL = re.compile(r"etcd://([^/]{1,4096})(?:/([\w.-]{1,100})?/?)?", re.ASCII)
+_MEMBER = re.compile(r"((?:\w[\w-]{0,62}\.){0,16}\w[\w-]{0,62}|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?", re.ASCII)
+_SMALLEST_QUOTA = 2**28
 
 
 class StoreKeys(Message):
@@ -47,7 +46,7 @@ def parse_store(
         raise _invalid("store_tls", False, "true, since store_ca or store_certificate is set")
     is_remote = not all(is_loopback(host.strip("[]")) for host, _ in members)
     if (quota := parse_quantity("memory", keys.store_quota, "daemon.store_quota") // WHOLE) < _SMALLEST_QUOTA:
-        raise _invalid("store_quota", keys.store_quota, 'a size of at least "16Mi"')
+        raise _invalid("store_quota", keys.store_quota, 'a size of at least "256Mi"')
     if not 1 <= (lease := parse_duration(keys.leader_lease, "daemon.leader_lease")) <= 600:
         raise _invalid("leader_lease", keys.leader_lease, "from 1 to 600 seconds")
     return EtcdSettings(
@@ -71,13 +70,20 @@ def _parse_url(url: str) -> tuple[list[tuple[str, int]], str]:
         # The value is left out of the message, which goes to the log.
         message = "daemon.store holds a user or a password: expected them in store_user and store_password_file"
         raise Invalid(message, {"field": "daemon.store"})
-    members = []
-    for member in match[1].split(",") if (match := _URL.fullmatch(url)) else ():
-        host, port = member.rsplit(":", 1) if re.search(r":\d+$", member) else (member, "2379")
-        members.append((host, int(port)))
-    if match is None or not all(0 < port < 2**16 for _, port in members):
-        raise _invalid("store", url, '"etcd://HOST:PORT,HOST:PORT,.../NAME", such as "etcd://127.0.0.1:2379/makeway"')
-    return members, match[2] or "makeway"
+    try:
+        if match := _URL.fullmatch(url):
+            return [_parse_member(member) for member in match[1].split(",")], match[2] or "makeway"
+    except ValueError:
+        pass
+    raise _invalid("store", url, '"etcd://HOST:PORT,HOST:PORT,.../NAME", such as "etcd://127.0.0.1:2379/makeway"')
+
+
+def _parse_member(text: str) -> tuple[str, int]:
+    if not (match := _MEMBER.fullmatch(text)) or not 0 < (port := int(match[2] or 2379)) < 2**16:
+        raise ValueError(text)
+    if re.fullmatch(r"\[.*|[\d.]+", match[1]):
+        ipaddress.ip_address(match[1].strip("[]"))
+    return match[1], port
 
 
 def _invalid(key: str, value: object, expected: str) -> Invalid:

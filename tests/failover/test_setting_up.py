@@ -47,7 +47,7 @@ def test_a_bad_key_is_named(keys, field):
 
 
 def test_retention_stays_within_the_quota():
-    config = parse_config({"daemon": {"store": "etcd://localhost"}, "partitions": dict.fromkeys("abcd", {})})
+    config = parse_config({"daemon": {"store": "etcd://localhost"}, "partitions": {name: {} for name in "abcd"}})
     assert within_quota(config).daemon.event_retention_size == 2**31 // 8 // 4
 
 
@@ -127,5 +127,6 @@ def test_a_store_moves_to_etcd_and_back(new_daemon, etcd):
         assert (summary["capacity"], summary["allocations"]) == ({"cpu": 2000}, 2)
     assert copy.stop() == 0
     copy.configure({"daemon": {"store": etcd.url()}})
+    assert "move-store" in copy.run("serve").stderr
     copy.token("--user", "guest")
     assert "already holds a store" in copy.run("move-store", "--to", "etcd").stderr

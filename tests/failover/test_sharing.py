@@ -8,10 +8,13 @@ import makeway
 from makeway_protocol.errors import Conflict, NotLeader, Unauthenticated
 from tests.support.daemon import wait_until
 from tests.support.etcd import freeze
+from tests.support.web import HTTP, fetch, origin, sign_in
 
 
 def quota(cpus, *other_queues):
-    return {"partitions": {"default": {"queues": {"team": {"max": {"cpu": cpus}}} | dict.fromkeys(other_queues, {})}}}
+    return {
+        "partitions": {"default": {"queues": {"team": {"max": {"cpu": cpus}}} | {name: {} for name in other_queues}}}
+    }
 
 
 def test_partitions_spread_and_clients_find_their_leaders(new_site):
@@ -35,7 +38,7 @@ def test_partitions_spread_and_clients_find_their_leaders(new_site):
 
 
 def test_a_standby_knows_all_that_the_leader_has_acknowledged(new_site):
-    leader, standby = new_site().start(2).daemons
+    leader, standby = new_site({"daemon": HTTP}).start(2).daemons
     wire, other = leader.connect(), standby.connect()
     for number in range(20):
         seq = wire.ask(f"j{number}")["seq"]
@@ -44,6 +47,9 @@ def test_a_standby_knows_all_that_the_leader_has_acknowledged(new_site):
     assert summaries[0]["pending"] == summaries[1]["pending"] != {}
     with pytest.raises(NotLeader):
         other.call("read_output", node="n1", job="j0", allocation=1)
+    assert fetch(f"{origin(standby)}/healthz").status == 200
+    page = fetch(f"{origin(standby)}/view/job?job=j7", sign_in(other.call("dashboard")["url"]))
+    assert (page.status, "j7" in page.text) == (200, True)
 
 
 def test_an_old_file_never_brings_back_an_old_quota(new_site):

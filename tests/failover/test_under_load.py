@@ -125,7 +125,16 @@ def test_etcd_loses_a_member(load, etcd):
     load.verify()
 
 
-def test_etcd_loses_its_quorum_and_regains_it(load, etcd):
+@pytest.fixture
+def leased_job(new_site):
+    """In a store of its own. Its lease is shorter than an outage."""
+    with makeway.Client(new_site().add().start().address) as client:
+        client.put_node("n1", resources={"cpu": 1})
+        with client.job("leased", resources={"cpu": 1}, lease=4):
+            yield lambda: client.get_job("leased")
+
+
+def test_etcd_loses_its_quorum_and_regains_it(load, leased_job, etcd):
     etcd.kill(0)
     etcd.kill(1)
     for daemon in load.site.daemons:
@@ -139,3 +148,4 @@ def test_etcd_loses_its_quorum_and_regains_it(load, etcd):
     assert (status.returncode, "no quorum" in status.stdout) == (3, True)
     etcd.restore()
     load.verify()
+    assert leased_job().state == "running"

@@ -90,7 +90,7 @@ class EtcdCluster:
     def _serves(self, member):
         assert self.processes[member].poll() is None, (self.folder / f"etcd{member}.log").read_text()
         with suppress(httpx.TransportError):
-            return "header" in self.post("kv/range", member, key=b"any")
+            return self.http.get(f"{self.scheme}://{self.endpoints[member]}/health").is_success
 
     def _start(self, member):
         clients, peers = f"{self.scheme}://{self.endpoints[member]}", self.peers[member]

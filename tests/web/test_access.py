@@ -11,7 +11,7 @@ from makeway_daemon.config import parse_config
 from makeway_daemon.core.access import Caller
 from makeway_daemon.service import sign_ins
 from makeway_protocol.errors import Conflict, Forbidden, Invalid
-from tests.service.test_access import make_certificate
+from tests.support.certificates import make_certificate
 from tests.support.daemon import wait_until
 from tests.support.web import HTTP, fetch, origin, sign_in
 

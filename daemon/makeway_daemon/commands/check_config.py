@@ -7,6 +7,7 @@ import click
 from makeway_daemon.commands.options import config_option
 from makeway_daemon.config import load_config
 from makeway_daemon.service.listeners import tls_context
+from makeway_daemon.store import open_store
 from makeway_protocol.text import printable
 
 _EXAMPLES = """\b
@@ -29,11 +30,13 @@ def command(file: str | None, path: str | None, as_json: bool) -> None:
         raise click.UsageError("name the file to check")
     config = load_config(path)
     tls_context(config.daemon)
-    listen = list(map(str, config.daemon.listen))
+    store = str(open_store(config.daemon.state_dir, config.daemon.store))  # it reads certificates, and connects nowhere
+    listen, state_dir = list(map(str, config.daemon.listen)), config.daemon.state_dir
     queues = {name: [queue for queue in settings.queues if queue] for name, settings in config.partitions.items()}
     if as_json:
-        click.echo(json.dumps({"listen": listen, "state_dir": config.daemon.state_dir, "partitions": queues}))
+        click.echo(json.dumps({"listen": listen, "state_dir": state_dir, "store": store, "partitions": queues}))
         return
-    lines = [f"{path} is valid", f"listen: {', '.join(listen)}", f"state_dir: {config.daemon.state_dir}"]
+    lines = [f"{path} is valid", f"listen: {', '.join(listen)}", f"state_dir: {state_dir}"]
+    lines += [f"store: {store}"] if config.daemon.store else []
     lines += [f"partition {name}: {', '.join(paths)}" for name, paths in queues.items()]
     click.echo("\n".join(map(printable, lines)))

@@ -59,7 +59,11 @@ class Partition:
     @property
     def ready(self) -> bool:
         """Its worker has recovered and is not stuck."""
-        return self._heard is not None and not self._dismissed and trio.current_time() - self._heard < _UNHEALTHY_AFTER
+        return self._heard is not None and not self._dismissed and not self.stuck
+
+    @property
+    def stuck(self) -> bool:
+        return self._heard is not None and trio.current_time() - self._heard >= _UNHEALTHY_AFTER
 
     @property
     def healthy(self) -> bool:

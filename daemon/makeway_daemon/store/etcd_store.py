@@ -49,7 +49,7 @@ class EtcdStore:
         return str(self.etcd.settings)
 
     def claim(self) -> AbstractContextManager[None]:
-        """It only makes sure that no daemon is there. One that comes later is stopped by `retire`."""
+        """Daemons share this store, so it only makes sure that none is there now."""
         if members := self.roster.view().members.values():
             daemons = ", ".join(f"{member.address} on {member.host}" for member in members)
             raise StoreError(f"{self} is in use by {daemons}; stop every daemon first")

@@ -14,12 +14,13 @@ from makeway_daemon.service.shared.membership import Membership
 from makeway_daemon.service.shared.shared_config import combined, could_refuse, shared_part, within_quota
 from makeway_daemon.store.etcd_store import EtcdStore
 from makeway_daemon.store.interface import Store, StoreError
+from makeway_daemon.store.sqlite_store import SqliteStore
 from makeway_protocol.addresses import Address
 from makeway_protocol.control import DaemonStatus, Reloaded, Status
 from makeway_protocol.errors import MakewayError, Unavailable
 
 _LOOK_INTERVAL = 0.15
-_COMPACTION_INTERVAL = 30.0
+_COMPACTION_INTERVAL = 10.0
 _PATIENCE = 5.0
 
 
@@ -41,6 +42,7 @@ class SharedCluster(Cluster):
         from_file = self.config
         await self._membership.dismiss_predecessor()
         if not self._membership.view.config_revision:
+            await self._membership.ask(self._refuse_to_abandon_state_dir)
             with contextlib.suppress(_Overtaken):
                 await super().start()
         await self._follow_config()
@@ -87,6 +89,14 @@ class SharedCluster(Cluster):
             leader = None if self._outage else self._membership.leader_of(partition.partition)
             partition.leader = leader.address if leader else None
         return status
+
+    def _refuse_to_abandon_state_dir(self) -> None:
+        local = SqliteStore(self.config.daemon.state_dir)
+        if local.partitions() and not local.retired() and not self.store.partitions():
+            raise StoreError(
+                f"{self.store} is empty, and {local} holds a store: "
+                "run `makeway move-store --to etcd`, or to start afresh set another daemon.state_dir"
+            )
 
     def _is_served(self, partition: Partition) -> bool:
         return partition.healthy and self._membership.leader_of(partition.name) is not None

@@ -60,9 +60,9 @@ class Membership:
     async def take_part(self, partitions: dict[str, Partition], config_revision: int) -> None:
         """Acts on the last `look`."""
         view = self.view
-        for name, partition in partitions.items():
-            if partition.term is not None and view.leaders.get(name) != (self.lease, partition.term):
-                logger.bind(partition=name).warning("another daemon has taken over")
+        for partition in partitions.values():
+            if partition.term is not None and (reason := self._reason_to_stop_leading(partition)):
+                logger.bind(partition=partition.name, reason=reason).warning("no longer leading")
                 partition.depose()
         for name, seat in view.leaders.items():
             if seat.lease == self.lease and (name not in partitions or partitions[name].term is None):
@@ -85,6 +85,14 @@ class Membership:
     def leader_of(self, partition: str) -> Member | None:
         seat = self.view.leaders.get(partition)
         return None if seat is None else self.view.members.get(seat.lease)
+
+    def _reason_to_stop_leading(self, partition: Partition) -> str | None:
+        if self.view.leaders.get(partition.name) != (self.lease, partition.term):
+            return "the lease ran out, or a reload took over"
+        others = (member for lease, member in self.view.members.items() if lease != self.lease)
+        if partition.stuck and any(partition.name in member.ready for member in others):
+            return "its worker is stuck"
+        return None
 
     def _refusal(self, partition: str) -> Unavailable:
         leader = self.leader_of(partition)

@@ -22,8 +22,8 @@ _private = msgspec.msgpack.Decoder(list[PrivateRecord]).decode
 
 
 def recover(scheduler: Scheduler, journal: Journal) -> None:
-    if next(journal.snapshot(), None) is not None:
-        scheduler.restore(map(zlib.decompress, journal.snapshot()))
+    if chunks := list(journal.snapshot()):  # all at once, since a leader may replace them
+        scheduler.restore(map(zlib.decompress, chunks))
     for batch in journal.batches_since_snapshot():
         replay(scheduler, batch)
 
