@@ -145,9 +145,9 @@ class LaunchInfo(Record):
     rank: int
     peers: list[Peer]
     """For a gang, every running member, this one included. Otherwise empty."""
-    instances: int = 0
+    instances: int
     """How many the job has, in all of its tasks."""
-    requeue: bool = False
+    requeue: bool
 
 
 class NodeSummary(Record):

@@ -73,7 +73,16 @@ class Views:
         ]
         peers.sort(key=lambda peer: peer.rank)
         rank = first_rank[task] + seat.index
-        return results.LaunchInfo(_allocation(seat), job.account.user, task.launch, job.queue.policy.grace, rank, peers)
+        return results.LaunchInfo(
+            _allocation(seat),
+            job.account.user,
+            task.launch,
+            job.queue.policy.grace,
+            rank,
+            peers,
+            count,
+            job.spec.requeue,
+        )
 
     def node(self, node: Node) -> results.NodeInfo:
         allocations = [_allocation(seat) for seat in node.allocations.values()]
