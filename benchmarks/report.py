@@ -74,18 +74,18 @@ def _alone(figures):
 
 
 def _growth(figures, group):
-    def cost(run):
-        return run["seconds"] / run["work"]
-
-    def cell(run):
-        cpu = f" ({duration(run['worker_cpu'] / run['work'])})" if run["worker_cpu"] else ""
-        return duration(cost(run)) + cpu
-
     for name in GROUPS[group]:
         for row in figures.get(name, ()):
             small, large = row["runs"]
-            sizes, growth = f"{small['size']:,} → {large['size']:,}", f"{cost(large) / cost(small):.1f}"
-            yield f"`{name}`: {row['title']}", sizes, row["unit"], cell(small), cell(large), growth
+            cells = _costs(small, large, "seconds")
+            if small["worker_cpu"] and large["worker_cpu"]:
+                cells = [f"{wall} ({cpu})" for wall, cpu in zip(cells, _costs(small, large, "worker_cpu"), strict=True)]
+            yield f"`{name}`: {row['title']}", f"{small['size']:,} → {large['size']:,}", row["unit"], *cells
+
+
+def _costs(small, large, clock):
+    before, after = (run[clock] / run["work"] for run in (small, large))
+    return [duration(before), duration(after), f"{after / before:.1f}"]
 
 
 def _flattened(title, figures):
