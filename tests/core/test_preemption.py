@@ -158,6 +158,17 @@ def test_a_gang_prefers_one_victim_that_serves_all_its_members():
     assert bench.victims() == [("large", "priority")]
 
 
+def test_a_gang_does_not_spend_a_borrowers_one_spare_allocation_on_the_wrong_node():
+    bench = Bench(queues={"owner": {"guaranteed": {"cpu": 4}}, "a": {"guaranteed": {"cpu": 4}}, "b": {}})
+    bench.node("large", cpu=4)
+    bench.node("small", cpu=2)
+    bench.ask("b", cpu=1, queue="b", running_on=["large"], priority=20)
+    bench.ask("a-large", cpu=3, queue="a", running_on=["large"], priority=20)
+    bench.ask("a-small", cpu=2, queue="a", running_on=["small"], priority=10)
+    bench.ask("gang", cpu=2, count=2, min_available=2, queue="owner")
+    assert bench.running("gang") == 2
+
+
 def test_a_gang_relieves_its_queues_max_with_victims_on_other_nodes():
     bench = Bench(queues={"default": {"max": {"cpu": 4}}})
     bench.node("cheap", cpu=4)

@@ -1,6 +1,6 @@
 """Searches the nodes for the cheapest plan, for one instance or for all that a gang lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -20,6 +20,8 @@ from makeway_daemon.core.state.jobs import Seat, Task
 from makeway_daemon.core.state.shapes import Shape
 from makeway_daemon.core.vectors import Array
 
+_ATTEMPTS = 4
+_SMALL_GANG = 32
 _DOMAINS_TRIED = 32
 _DOMAINS_COMPARED = 4
 _SEATS_COMPARED = 512
@@ -39,40 +41,51 @@ class Planner:
         if not (reach.ranks or self.cluster.leaving) or not self._could_relieve(claim, reach):
             return None
         lineup = {task: lineup[task] for task in hardest_first(self.cluster, list(lineup))}
+        search = self._plans_for_one if sum(lineup.values()) == 1 else self._plans_for_several
         plans: list[Plan] = []
         for within in domains(claim.job, lambda key: islice(self._domains(reach, key, lineup), _DOMAINS_TRIED)):
             if plans and (
                 not within or len(plans) == _DOMAINS_COMPARED or sum(lineup.values()) * len(plans) > _SEATS_COMPARED
             ):
                 break
-            plans += self._plans(reach, lineup, within)
+            plans += search(reach, lineup, within)
         if not plans:
             return None
         best = min(plans, key=lambda plan: plan.cost)
         self.census.favour(best.seats[-1].node)
         return best
 
-    def _plans(self, reach: Reach, lineup: Lineup, within: Within) -> Iterator[Plan]:
-        claim, single = reach.claim, sum(lineup.values()) == 1
-        draft = Draft(claim)
-        if not single and not self._might_fit(reach, lineup, within):
-            return
-        if single and draft.shortfalls:
+    def _plans_for_one(self, reach: Reach, lineup: Lineup, within: Within) -> Iterator[Plan]:
+        draft = Draft(reach.claim)
+        if draft.shortfalls:
             # Victims on the instance's own node may relieve the max as well, and then no others are needed.
-            local = Draft(claim)
-            if self._seat(local, reach, lineup, within, True) and (plan := local.finish(proven=False)):
+            local = Draft(reach.claim)
+            if self._seat(local, reach, lineup, within, with_quota=True) and (plan := local.finish(proven=False)):
                 yield plan
-        for attempt in range(2):
-            if not (self._seat(draft, reach, lineup, within, False) and self._relieve(draft, reach)):
-                return
-            host = next(iter(draft.seated))
-            exact = single and not (draft.shortfalls or host.holds) and len(host.allocations) <= EXACT_UP_TO
+        if self._seat(draft, reach, lineup, within) and self._relieve(draft, reach):
+            [host] = draft.seated
+            exact = not (draft.shortfalls or host.holds) and len(host.allocations) <= EXACT_UP_TO
             if plan := draft.finish(proven=exact):
                 yield plan
+
+    def _plans_for_several(self, reach: Reach, lineup: Lineup, within: Within) -> Iterator[Plan]:
+        """Members are seated one by one, so a failure is tried again with what it has shown."""
+        if not self._might_fit(reach, lineup, within):
+            return
+        short, shunned = frozenset[str](), list[int]()
+        for _ in range(_ATTEMPTS if sum(lineup.values()) <= _SMALL_GANG else 2):
+            draft = Draft(reach.claim, short)
+            seated = self._seat(draft, reach, lineup, within, shunned=shunned) and self._relieve(draft, reach)
+            if seated and (plan := draft.finish(proven=False)):
+                yield plan
                 return
-            if not attempt:
-                # The members were judged one by one; try again knowing what they are short of together.
-                draft = Draft(claim, draft.true_short())
+            if seated and short != (together := draft.true_short()):
+                short = together
+            elif draft.toll.seats:
+                # The first victim may have used up a guarantee or a surplus that another node would use better.
+                shunned.append(next(iter(draft.toll.seats)).node.index)
+            else:
+                return
 
     def _might_fit(self, reach: Reach, lineup: Lineup, within: Within) -> bool:
         top, columns = len(reach.ranks) - 1, self.cluster.columns
@@ -84,7 +97,15 @@ class Planner:
             for task, members in lineup.items()
         )
 
-    def _seat(self, draft: Draft, reach: Reach, lineup: Lineup, within: Within, with_quota: bool) -> bool:
+    def _seat(
+        self,
+        draft: Draft,
+        reach: Reach,
+        lineup: Lineup,
+        within: Within,
+        with_quota: bool = False,
+        shunned: Sequence[int] = (),
+    ) -> bool:
         may_fit = (
             bool(self.cluster.leaving or draft.shortfalls or self.reservations.by_leaf) or sum(lineup.values()) > 1
         )
@@ -93,7 +114,7 @@ class Planner:
             at_least[name] = max(shortfall, at_least.get(name, 0))
         for task, members in lineup.items():
             shape = self.cluster.shapes.narrowed(task.shape, within)
-            allowed = self._allowed(task, shape)
+            allowed = self._allowed(task, shape, shunned)
             search = NodeSearch(
                 draft, reach, shape, allowed, reach.prospects(shape, allowed, may_fit, at_least), with_quota
             )
@@ -103,13 +124,14 @@ class Planner:
                 return False
         return True
 
-    def _allowed(self, task: Task, shape: Shape) -> Array:
+    def _allowed(self, task: Task, shape: Shape, shunned: Sequence[int]) -> Array:
         allowed = self.cluster.columns.eligible(shape.filter)
-        if closed := [
-            reservation for reservation in self.reservations.by_leaf.values() if not reservation.admits(task)
-        ]:
+        reserved = (
+            node.index for one in self.reservations.by_leaf.values() if not one.admits(task) for node in one.shapes
+        )
+        if closed := [*shunned, *reserved]:
             allowed = allowed.copy()
-            allowed[[node.index for reservation in closed for node in reservation.shapes]] = False
+            allowed[closed] = False
         return allowed
 
     def _could_relieve(self, claim: Claim, reach: Reach) -> bool:
