@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any, TypeVar
 
-import msgpack
 import msgspec
 from msgspec import Raw, Struct
 
@@ -11,6 +10,7 @@ from makeway.errors import Unreachable
 from makeway_protocol import limits
 from makeway_protocol.control import CONTROLS
 from makeway_protocol.errors import Invalid, LimitExceeded, MakewayError, from_wire
+from makeway_protocol.framing import Splitter
 from makeway_protocol.requests import METHODS, Message
 
 R = TypeVar("R")
@@ -66,23 +66,10 @@ class MessageReader:
     """Cuts a stream of bytes into messages."""
 
     def __init__(self) -> None:
-        self._unread = bytearray()
-        self._offset = 0
-        # msgspec cannot tell where a message ends; msgpack can, and resumes where the last chunk stopped.
-        self._boundaries = msgpack.Unpacker(max_buffer_size=0)
+        self._splitter = Splitter()
 
     def feed(self, chunk: bytes) -> list[Reply | Notification]:
-        self._unread += chunk
-        self._boundaries.feed(chunk)
-        messages = []
         try:
-            while True:
-                self._boundaries.skip()
-                size = self._boundaries.tell() - self._offset
-                messages.append(_decode_message(self._unread[:size]))
-                del self._unread[:size]
-                self._offset += size
-        except msgpack.OutOfData:
-            return messages
-        except (ValueError, msgspec.DecodeError):
+            return list(map(_decode_message, self._splitter.feed(chunk)))
+        except (MakewayError, msgspec.DecodeError):
             raise Unreachable("what answers there is not a makeway daemon") from None

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from makeway_daemon.store.etcd_settings import EtcdSettings
 from makeway_protocol.addresses import Address, default_address, default_state_dir, parse_address
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Invalid, shown
+from makeway_protocol.files import read_file
 from makeway_protocol.quantities import WHOLE, Quantity, parse_quantity
 from makeway_protocol.requests import Message, Names, Text
 from makeway_protocol.validation import convert
@@ -86,13 +86,10 @@ def load_config(path: str | os.PathLike[str] | None) -> Config:
     """The config in a TOML file, or the defaults if there is no path."""
     if path is None:
         return parse_config({})
+    file = Path(path).absolute()  # never standard input, which a reload could not read again
+    data = read_file(str(file))
     try:
-        data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        return parse_config(data, Path(path).absolute().parent)
-    except OSError as error:
-        raise Invalid(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise Invalid(f"{path} is not TOML in UTF-8: {error}") from None
+        return parse_config(data, file.parent)
     except Invalid as error:
         raise Invalid(f"{path}: {error.message}", error.details) from None
 

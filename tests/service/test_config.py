@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from makeway_daemon.config import difference, load_config, parse_config
-from makeway_protocol.errors import Invalid
+from makeway_protocol.errors import Invalid, LimitExceeded
 
 EXAMPLE = Path(__file__).parents[2] / "config.toml"
 
@@ -35,11 +35,20 @@ def test_a_file_with_a_bom_and_crlf_reads_the_same(tmp_path):
     assert load_config(tmp_path / "saved.toml") == load_config(EXAMPLE)
 
 
-@pytest.mark.parametrize("content", [b"[daemon", "[daemon]".encode("utf-16"), b"a = " + b"[" * 5000])
-def test_a_file_that_is_not_toml(tmp_path, content):
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"[daemon", "not valid TOML"), ("[daemon]".encode("utf-16"), "not UTF-8"), (b"a = " + b"[" * 5000, "nested")],
+    ids=["cut short", "utf-16", "deep"],
+)
+def test_a_file_that_is_not_toml(tmp_path, content, message):
     (tmp_path / "c.toml").write_bytes(content)
-    with pytest.raises(Invalid, match="is not TOML in UTF-8"):
+    with pytest.raises(Invalid, match=f"c.toml is {message}"):
         load_config(tmp_path / "c.toml")
+
+
+def test_a_file_without_end_is_refused():
+    with pytest.raises(LimitExceeded, match="too large"):
+        load_config("/dev/zero")
 
 
 def test_paths_start_at_the_folder_of_the_file(tmp_path):

@@ -10,10 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from makeway_daemon.service import rpc
-from makeway_daemon.service.framing import Splitter
 from makeway_protocol import limits
 from makeway_protocol.durations import parse_duration
 from makeway_protocol.errors import Invalid, LimitExceeded
+from makeway_protocol.framing import Splitter
 from makeway_protocol.quantities import WHOLE, parse_quantity
 from makeway_protocol.requests import Ask, PutNode, Task
 from makeway_protocol.selectors import parse_selector

@@ -13,7 +13,6 @@ from makeway_daemon.service import identity, rpc
 from makeway_daemon.service.admission import Admission
 from makeway_daemon.service.channel import Channel
 from makeway_daemon.service.cluster import Cluster
-from makeway_daemon.service.framing import Splitter
 from makeway_daemon.service.routing import PARCEL, WEIGHTS, Router, peek, read_envelope
 from makeway_daemon.service.subscription import Subscription
 from makeway_protocol import limits
@@ -32,6 +31,7 @@ from makeway_protocol.control import (
     Subscribe,
 )
 from makeway_protocol.errors import Forbidden, Invalid, MakewayError, Unauthenticated, shown, suggestion
+from makeway_protocol.framing import Splitter
 from makeway_protocol.requests import METHODS
 
 _ANONYMOUS_SECONDS = 10

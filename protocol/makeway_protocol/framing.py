@@ -1,5 +1,6 @@
-"""Cuts a client's stream into whole msgpack values, without building any of them."""
+"""Cuts a stream into whole msgpack values, without building any of them."""
 
+import math
 from collections.abc import Iterator
 
 import msgpack
@@ -8,7 +9,7 @@ from makeway_protocol.errors import Invalid, LimitExceeded
 
 
 class Splitter:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: float = math.inf) -> None:
         self.max_bytes = max_bytes
         self._unpacker: msgpack.Unpacker | None = None
         self._fed = 0
@@ -22,7 +23,7 @@ class Splitter:
     def feed(self, data: bytes) -> Iterator[bytes]:
         """The messages that `data` completes. After an error the stream cannot be read on."""
         if (unpacker := self._unpacker) is None:
-            unpacker = self._unpacker = msgpack.Unpacker(read_size=2**12)
+            unpacker = self._unpacker = msgpack.Unpacker(read_size=2**12, max_buffer_size=0)
             self._fed = 0
         unpacker.feed(data)
         before, start, self._fed = self._fed, 0, self._fed + len(data)
