@@ -73,3 +73,24 @@ def test_a_dry_run_forecasts_a_cut_and_makes_none(daemon):
     ]
     assert wire.call("get_job", job="big")["seq"] == seq
     assert queues(wire)["default"]["max"] == {}
+
+
+def test_a_reload_of_the_same_file_lets_a_barred_job_reclaim_again_and_a_restart_does_not(start_daemon):
+    shares = {"ours": {"guaranteed": {"cpu": 2}}, "theirs": {}}
+    daemon = start_daemon({"partitions": {"default": {"grace": 0, "queues": shares}}})
+    wire = daemon.connect()
+
+    def run(job, queue, **fields):
+        wire.call("ask", job=job, queue=queue, tasks=[{"resources": {"cpu": 1}} | fields.pop("task", {})], **fields)
+        wait_until(lambda: wire.call("get_job", job=job)["allocations"])
+
+    for node in ("a", "b"):
+        wire.call("put_node", node=node, resources={"cpu": 1})
+        run(f"borrower-{node}", "theirs", task={"required_node": node})
+    run("barred", "ours", priority=10)
+    [allocation] = wire.call("get_job", job="barred")["allocations"]
+    run("urgent", "ours", priority=90, task={"required_node": allocation["node"]})
+    wire = daemon.restart().connect()
+    assert wire.call("why", job="barred")["blocked"]["main"]["preemption"]["protected"]["not_entitled"] == 1
+    assert wire.call("reload")["changes"] == []
+    wait_until(lambda: wire.call("get_job", job="barred")["allocations"])

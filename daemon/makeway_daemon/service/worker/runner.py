@@ -74,10 +74,12 @@ class Runner:
                 self._desk.check(check)
                 self._send(b"", 0)
             if self._inbox and isinstance(first := self._inbox[0], link.Configure):
-                self._start(first.daemon)
+                self._inbox.popleft()
+                self._start(first.daemon, first.table)
+                self._desk.answers.append((first.ticket, b""))
                 return
 
-    def _start(self, settings: DaemonSettings, skew: float = 0) -> None:
+    def _start(self, settings: DaemonSettings, table: dict[str, object], skew: float = 0) -> None:
         scheduler = self._scheduler
         self._use(settings)
         self._journal.start_writing()
@@ -85,6 +87,8 @@ class Runner:
             scheduler.shift_clock(step, self._clock.now())
         self._unsaved_anchor = self._clock.anchor()
         scheduler.resume(self._clock.now())
+        if table != scheduler.table:
+            scheduler.configure(parse_partition(table), self._clock.now())
 
     def _use(self, settings: DaemonSettings) -> None:
         self._settings = settings
@@ -143,8 +147,8 @@ class Runner:
                 self._desk.answers.append((message.ticket, b""))
             elif isinstance(message, link.Configure):
                 self._use(message.daemon)
-                if message.table != self._scheduler.table:
-                    self._scheduler.configure(parse_partition(message.table), now)
+                # Even with the same table, since a reload lets barred jobs reclaim again.
+                self._scheduler.configure(parse_partition(message.table), now)
                 self._desk.answers.append((message.ticket, b""))
         return requests
 

@@ -4,7 +4,6 @@ import socket
 import time
 from collections import deque
 
-from makeway_daemon.core.settings import parse_partition
 from makeway_daemon.service import link
 from makeway_daemon.service.worker.clock import STEP
 from makeway_daemon.service.worker.runner import Runner, collect_garbage
@@ -77,6 +76,4 @@ class StandbyRunner(Runner):
 
     def _lead(self, term: int) -> None:
         self._journal.lead(term)
-        self._start(self._settings, skew=min(self._lags, default=0))
-        if self._table != self._scheduler.table:
-            self._scheduler.configure(parse_partition(self._table), self._clock.now())
+        self._start(self._settings, self._table, skew=min(self._lags, default=0))
