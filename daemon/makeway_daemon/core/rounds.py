@@ -99,7 +99,7 @@ class Rounds:
             stirred, cluster.stirred = cluster.stirred, {}
             for job in stirred:
                 self.backlog.file(job)
-            self.reporter.unreported |= stirred
+                self.reporter.unreported[job] = None
 
     def _retry(self) -> bool:
         """Tries again the quota cuts and the searches that a change may have made possible. Returns whether any is."""
@@ -204,6 +204,8 @@ class Rounds:
             self.reporter.unreported[job] = None
             if len(job.tasks) > 1 and job.allocated == len(seats):
                 self.cluster.stirred[job] = None  # its other tasks now fare differently from their lines
+        elif job not in self.reporter.blocked:
+            self.reporter.unreported.pop(job, None)
 
     def _end_reservation(self, job: Job) -> None:
         if job in self.cluster.starving:

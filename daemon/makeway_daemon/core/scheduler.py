@@ -181,7 +181,7 @@ class Scheduler:
     def resume(self, now: float) -> None:
         """After recovery. Leases and heartbeats start afresh, so that time spent down does not count."""
         cluster = self.cluster
-        cluster.now, cluster.stirred = now, {}
+        cluster.now = now
         cluster.suspects = dict.fromkeys(cluster.queues.values())
         self.rounds.reset()
         for node in cluster.nodes:

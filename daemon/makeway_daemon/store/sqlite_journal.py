@@ -4,7 +4,7 @@ import sqlite3
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ WHERE number <= ? ORDER BY number LIMIT ?
 # One step of trimming takes a few milliseconds.
 _TRIM_ROWS = 2_000
 _TRIM_BYTES = 4 * 2**20
+_USUAL_LOG_BYTES = 4 * 2**20
 
 
 class _Mark(NamedTuple):
@@ -125,9 +126,12 @@ class SqliteJournal:
                 "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -512;"
                 f"PRAGMA journal_size_limit = {16 * 2**20}"
             )
-            if self._write_ahead_log.exists():
-                # The last writer may have died between writing a batch and syncing it.
-                sync(self._write_ahead_log)
+            self._one("SELECT * FROM meta")  # the first read creates the log
+            # A commit that makes the file longer takes a third longer to sync. SQLite ignores zeros at its end.
+            with suppress(OSError), self._write_ahead_log.open("ab", buffering=0) as log:
+                log.write(bytes(max(_USUAL_LOG_BYTES - log.tell(), 0)))
+            # The last writer may have died between writing a batch and syncing it.
+            sync(self._write_ahead_log)
 
     def append(self, batch: Batch, meta: bytes | None = None) -> None:
         size = len(batch.events) + len(batch.private)

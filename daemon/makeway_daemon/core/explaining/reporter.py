@@ -1,5 +1,7 @@
 """Publishes evaluations: what has started, and who is blocked in a way not yet told."""
 
+from collections import OrderedDict
+
 from makeway_daemon.core.explaining.explainer import Explainer
 from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.placement.reservations import Reservations
@@ -15,26 +17,28 @@ class Reporter:
     def __init__(self, ledger: Ledger, census: Census, backlog: Backlog, reservations: Reservations) -> None:
         self.ledger = ledger
         self.explainer = Explainer(census, backlog, reservations)
-        self.unreported: dict[Job, None] = {}
+        self.unreported = OrderedDict[Job, None]()
         self.blocked: dict[Job, None] = {}
 
     def publish(self, work: float, exact: bool) -> bool:
         """Only when nothing is awake, so that whatever still waits is blocked. Returns whether any are left."""
         ledger, explainer = self.ledger, self.explainer
-        jobs, computed = list(ledger.placed | self.unreported), explainer.computed
-        for position, job in enumerate(jobs):
+        computed, unreported = explainer.computed, self.unreported
+        for job in list(ledger.placed):
+            if job.waiting or job in self.blocked:
+                unreported.pop(job, None)
+                self._report(job, exact)
+            else:
+                job.reported = ()
+                ledger.evaluate(job, {})
+        while unreported:
+            job = unreported.popitem(last=False)[0]
             if job.waiting or job in self.blocked:
                 self._report(job, exact)
                 work -= 2
                 if work < _EXPLANATION_WORK * (explainer.computed - computed):
-                    self.unreported = dict.fromkeys(jobs[position + 1 :])
-                    ledger.flush()
-                    return bool(self.unreported)
-            elif job in ledger.placed:
-                job.reported = ()
-                ledger.evaluate(job, {})
-        self.unreported = {}
-        return False
+                    break
+        return bool(unreported)
 
     def _report(self, job: Job, exact: bool) -> None:
         blocked = self.explainer.blocked(job, exact)
