@@ -143,14 +143,16 @@ def _evaluation(event: events.Evaluation) -> str:
 def _main_cause(blocked: Blocked) -> str:
     cause = WAITING_FOR.get(blocked.reason, blocked.reason)
     if blocked.reason == "quota" and blocked.quota_exhausted:
-        cause = quota_limit(blocked.quota_exhausted[0])
+        first = blocked.quota_exhausted[0]
+        cause = f"{quota_limit(first)} and this needs {format_quantity(first.resource, first.needs)}"
     elif blocked.reason == "filtered":
         cause += f" ({', '.join(blocked.constraint_filtered)})"
     elif blocked.reason == "capacity" and blocked.dimension_exhausted:
         cause += f" ({', '.join(blocked.dimension_exhausted)})"
-    elif blocked.note:
+    elif blocked.note and blocked.reason != "after":
         cause = blocked.note
-    return cause + (", and no way to preempt" if blocked.preemption.status == "no_plan" else "")
+    is_about_room = blocked.reason in ("capacity", "gang", "quota")
+    return cause + (", and no way to preempt" if is_about_room and blocked.preemption.status == "no_plan" else "")
 
 
 def _preemption(event: events.Preemption) -> str:

@@ -1,5 +1,6 @@
 """The answer to "why does my job wait?" and "why was it killed?", in words."""
 
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -8,7 +9,7 @@ from makeway_protocol.describe import local_time, quota_limit, task_shape
 from makeway_protocol.durations import format_duration
 from makeway_protocol.quantities import format_quantity
 from makeway_protocol.records import Blocked, Eviction, PreemptionReport, Shortage, TaskSpec
-from makeway_protocol.results import Explanation, JobSummary, ReservationInfo
+from makeway_protocol.results import Deadline, Explanation, JobSummary, ReservationInfo
 from makeway_protocol.text import WAITING_FOR, columns, counted, printable, some_of
 
 _EVICTIONS_SHOWN = 5
@@ -20,6 +21,15 @@ RULES = {
     "fair_share": "this queue had more than its weighted share",
     "required_node": "it is system work that must run on that node",
     "quota": "the queue was over its max",
+}
+
+# What is said of one node, and of several.
+_FILTERS = {
+    "required_node": ("is not the required node", "are not the required node"),
+    "draining": ("is draining", "are draining"),
+    "silent": ("is silent", "are silent"),
+    "no agent": ("has no agent", "have no agent"),
+    "agent of another user": ("has the agent of another user", "have the agent of another user"),
 }
 
 # What is said of one allocation, and of several.
@@ -49,6 +59,12 @@ def explain(explanation: Explanation) -> str:
         lines.extend(blocked_lines(blocked, now))
     if explanation.reservation:
         lines.append(f"  {_reservation(explanation.reservation, now)}")
+    if shares := explanation.shares:
+        lines.append(
+            f"  fair share: with past usage, {job.queue} counts as holding {shares.queue:.0%} of the partition,"
+            f" and {job.user} there {shares.user:.0%}; the lower go first"
+        )
+    lines.extend(f"  {_deadline(deadline, now)}" for deadline in explanation.deadlines)
     if earlier := len(explanation.evictions[:-_EVICTIONS_SHOWN]):
         lines.append(f"  ({counted(earlier, 'earlier eviction')} not shown)")
     lines.extend(f"  {eviction_line(eviction, now)}" for eviction in explanation.evictions[-_EVICTIONS_SHOWN:])
@@ -104,7 +120,9 @@ def blocked_lines(blocked: Blocked, now: float) -> Iterator[str]:
         [shortage.dimension, counted(shortage.nodes, "node"), _shortage(shortage)] for shortage in blocked.shortages
     ]
     yield from (f"    {row}" for row in columns(rows))
-    if blocked.nodes_evaluated > blocked.nodes_filtered:
+    if blocked.constraint_filtered.get("no agent") == blocked.nodes_evaluated:
+        yield "  a command needs a node with an agent; `makeway agent` starts one"
+    if blocked.nodes_evaluated > blocked.nodes_filtered and not _is_too_large(blocked):
         yield f"  preemption: {_preemption(blocked.preemption, now)}"
 
 
@@ -124,9 +142,13 @@ def eviction_line(eviction: Eviction, now: float) -> str:
 
 def _nodes(blocked: Blocked) -> str:
     if not blocked.nodes_evaluated:
-        return "there are no nodes; `makeway nodes add` adds one"
+        return "there are no nodes; `makeway agent` offers this machine, and `makeway nodes add` adds others"
+    if blocked.constraint_filtered.get("required_node") == blocked.nodes_evaluated:
+        return f"{counted(blocked.nodes_evaluated, 'node')}: the required node is not among them"
     parts = [_filtered(name, count) for name, count in blocked.constraint_filtered.items()]
-    if blocked.nodes_exhausted and blocked.preemption.allocations == 0:
+    if blocked.nodes_exhausted and _is_too_large(blocked):
+        parts.append(_said_of(blocked.nodes_exhausted, "is too small", "are too small"))
+    elif blocked.nodes_exhausted and blocked.preemption.allocations == 0:
         parts.append(_said_of(blocked.nodes_exhausted, "lacks room though idle", "lack room though idle"))
     elif blocked.nodes_exhausted:
         parts.append(_said_of(blocked.nodes_exhausted, "is full", "are full"))
@@ -136,13 +158,18 @@ def _nodes(blocked: Blocked) -> str:
     return f"{counted(blocked.nodes_evaluated, 'node')}: {', '.join(parts)}"
 
 
+def _is_too_large(blocked: Blocked) -> bool:
+    """A lack of room comes with a note only if no node would do, even empty."""
+    return blocked.reason == "capacity" and blocked.note is not None
+
+
 def _filtered(name: str, count: int) -> str:
-    if name == "required_node":
-        return _said_of(count, "is not the required node", "are not the required node")
-    if name in ("draining", "silent"):
-        return _said_of(count, f"is {name}", f"are {name}")
+    if name in _FILTERS:
+        return _said_of(count, *_FILTERS[name])
     if name.startswith("taint "):
         return _said_of(count, f"has the {name}", f"have the {name}")
+    if re.fullmatch(r"[\w./-]+", name):
+        return _said_of(count, f"lacks the label {name}", f"lack the label {name}")
     return _said_of(count, f"fails {name}", f"fail {name}")
 
 
@@ -153,8 +180,9 @@ def _shortage(shortage: Shortage) -> str:
             return f"{needs}, none free"
         return f"{needs}, at most {format_quantity(shortage.dimension, shortage.most_free)} free ({shortage.node})"
     if shortage.held_by:
-        waited = shortage.dimension == "reserved"
-        return f"for {shortage.held_by}, which has waited longer" if waited else f"held by {shortage.held_by}"
+        if shortage.dimension == "reserved":
+            return f"for {shortage.held_by}, which has waited longer"
+        return f"held by {shortage.held_by}{f' on {shortage.node}' if shortage.nodes > 1 else ''}"
     return f"reserved on {shortage.node}" if shortage.dimension.startswith("port ") and shortage.node else ""
 
 
@@ -189,6 +217,17 @@ def _reservation(reservation: ReservationInfo, now: float) -> str:
         return f"{text}; no start can be foreseen, since work there has no time limit"
     start = reservation.expected_start
     return f"{text}; expected to start within {format_duration(start - now)} ({local_time(int(start))})"
+
+
+def _deadline(deadline: Deadline, now: float) -> str:
+    left, count = format_duration(deadline.time - now), deadline.allocations
+    which = counted(count, "allocation")
+    if deadline.noticed:
+        return f"leaving: {which} must be gone within {left} ({deadline.reason})"
+    if deadline.reason == "gang_timeout":
+        return f"gang_timeout: unless the gang is back at its minimum in {left}, it gives up its {which}"
+    who = f"{which} gets" if count == 1 else f"the first of {which} gets"
+    return f"{deadline.reason}: {who} notice in {left}"
 
 
 def _said_of(count: int, one: str, several: str) -> str:

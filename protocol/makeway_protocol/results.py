@@ -92,6 +92,23 @@ class ReservationInfo(Record):
     expected_start: float | None
 
 
+class Deadline(Record):
+    """When the first of some of a job's allocations must go, for one `reason`."""
+
+    reason: str
+    time: float
+    allocations: int
+    noticed: bool
+    """True: they have notice, and are gone by `time`. False: they get notice then."""
+
+
+class Shares(Record):
+    """Dominant shares of the partition, past usage included. The lower go first."""
+
+    queue: float
+    user: float
+
+
 class Explanation(Record):
     """The result of `why`."""
 
@@ -103,6 +120,9 @@ class Explanation(Record):
     """Its place in line in its queue, from 1."""
     evictions: list[Eviction]
     reservation: ReservationInfo | None
+    deadlines: list[Deadline] = []
+    shares: Shares | None = None
+    """For a job that waits under a `usage_half_life`."""
 
 
 class PlanResult(Record):

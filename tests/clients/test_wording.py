@@ -143,3 +143,42 @@ def test_control_characters_stay_text_in_lines_and_tables():
 
 def test_wide_characters_line_up():
     assert columns([["訓練", "x"], ["train", "y"]]) == ["訓練   x", "train  y"]
+
+
+def filtered_by(name):
+    counts = {"nodes_evaluated": 2, "nodes_filtered": 2, "nodes_exhausted": 0, "constraint_filtered": {name: 2}}
+    return counts | {"shortages": [], "reason": "filtered"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("no agent", "2 have no agent\n  a command needs a node with an agent"),
+        ("rack", "2 lack the label rack"),
+        ("!spot", "2 fail !spot"),
+        ("required_node", "the required node is not among them"),
+    ],
+)
+def test_a_filter_that_no_node_passes_is_told_with_no_word_of_preemption(name, text):
+    assert text in why(filtered_by(name))
+    assert "preempt" not in describe(event("evaluation", placed=[], blocked={"w": BLOCKED | filtered_by(name)}))
+
+
+def test_nodes_that_could_never_do_are_not_called_full():
+    text = why({"note": "it needs 16 gpu, and the largest node that it may use has 8"})
+    assert "7 are too small" in text and "preemption" not in text
+
+
+def test_deadlines_and_shares_are_told():
+    deadlines = [
+        {"reason": "time_limit", "time": 4600, "allocations": 2, "noticed": False},
+        {"reason": "gang_timeout", "time": 1300, "allocations": 2, "noticed": False},
+        {"reason": "reclaim", "time": 1020, "allocations": 1, "noticed": True},
+    ]
+    assert why(deadlines=deadlines, shares={"queue": 0.625, "user": 0.4}).splitlines()[-4:] == [
+        "  fair share: with past usage, research.vision counts as holding 62% of the partition, and u there 40%;"
+        " the lower go first",
+        "  time_limit: the first of 2 allocations gets notice in 1h",
+        "  gang_timeout: unless the gang is back at its minimum in 5m, it gives up its 2 allocations",
+        "  leaving: 1 allocation must be gone within 20s (reclaim)",
+    ]
