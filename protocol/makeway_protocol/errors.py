@@ -80,7 +80,7 @@ def from_wire(code: str, message: str, details: dict[str, Any] | None) -> Makewa
 
 def shown(value: object) -> str:
     """A user's value for a message: escaped, and short however long it was."""
-    text = repr(value)
+    text = repr(list(value) if isinstance(value, tuple) else value)
     return text if len(text) <= 80 else text[:77] + "..."
 
 

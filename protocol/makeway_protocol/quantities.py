@@ -33,7 +33,8 @@ def parse_quantity(resource: str, value: Quantity, field: str | None = None, mos
         return value * WHOLE
     match = _QUANTITY.fullmatch(str(value).strip())
     if match is None or match["unit"].lower() not in _UNITS:
-        raise refuse('a number that is not negative, or a quantity such as "500m" or "4Gi"')
+        example = {"cpu": '"500m"', "memory": '"4Gi"'}.get(resource, '"500m" or "4Gi"')
+        raise refuse(f"a number that is not negative, or a quantity such as {example}")
     if match["unit"] == "m" and resource == "memory":
         raise refuse(f'a size such as "{match["number"]}Mi"; "m" means thousandths of a byte')
     exact = Fraction(match["number"]) * (1 if match["unit"] == "m" else WHOLE * _UNITS[match["unit"].lower()])

@@ -10,8 +10,10 @@ from makeway_protocol.quantities import Quantity
 
 # Control characters, line separators and direction overrides could forge a line in a log or a table.
 _PLAIN = r"\A[^\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]*\Z"
+# A space at either end cannot be seen, so two different names would look the same.
+_TRIMMED = rf"\A(?!\s){_PLAIN}(?<!\s)"
 
-Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH, pattern=_PLAIN)]
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH, pattern=_TRIMMED)]
 Text = Annotated[str, Meta(max_length=4096, pattern=_PLAIN)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=limits.LIST_LENGTH)]
 Selectors = Annotated[tuple[Text, ...], Meta(max_length=limits.LIST_LENGTH)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from makeway_protocol.errors import Invalid, shown
 
-_WORD = r"[^\s!=(),]+"
+_WORD = r"[^\s!=(),<>]+"  # or "memory>=40" would ask for a label called "memory>"
 _VALUE = r"[^!=(),]*"
 _EXISTS = re.compile(rf"(!?)\s*({_WORD})")
 _EQUALS = re.compile(rf"({_WORD})\s*(==?|!=)({_VALUE})")

@@ -72,7 +72,7 @@ def test_a_reload_step_changes_the_config():
         ({"op": "cancel", "job": "a", "at": -1}, r"step 2 \(cancel\): at is -1"),
         ({"op": "cancel", "job": "a", "optional": "yes"}, "optional is 'yes': expected true or false"),
         ({"op": "reload"}, "config is missing"),
-        (ask(0, "a", task={"run_for": 1}), "unknown key 'run_for'"),
+        (ask(0, "a", task={"run_for": 1}), "unknown key 'run_for'.*did you mean 'runs_for'"),
         (ask(0, "a", runs_for=True), r"tasks\[0\].runs_for is True"),
         (ask(0, "a", runs_for=[1, "soon"]), r"runs_for\[1\] is 'soon'"),
         (ask(0, "a", runs_for=[[]]), r"runs_for\[0\] is \[\]"),
@@ -125,3 +125,8 @@ def test_a_long_run_shows_progress_on_a_terminal_and_keeps_it_out_of_the_output(
     assert [json.loads(line)["seq"] for line in process.communicate()[0].splitlines()] == [1, 2]
     assert b"simulating" in shown
     assert b"100%" in shown
+
+
+def test_slurms_records_without_a_node_list_get_a_hint(simulate_command):
+    assert "add --nodes" in simulate_command(EXAMPLES / "whatif/sacct.txt", status=1).stderr
+    assert "--nodes" not in simulate_command("s.toml", files={"s.toml": "[steps"}, status=1).stderr

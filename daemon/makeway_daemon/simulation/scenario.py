@@ -1,6 +1,7 @@
 """A scenario: a config, and requests with the times at which they are sent."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from makeway_daemon.config import Config, parse_config
@@ -8,10 +9,12 @@ from makeway_daemon.simulation.scripts import SCRIPT_KEYS, Script, parse_script,
 from makeway_protocol.durations import Duration, parse_duration
 from makeway_protocol.errors import Invalid, MakewayError, shown, suggestion
 from makeway_protocol.files import read_file
-from makeway_protocol.requests import METHODS, Message, Request
+from makeway_protocol.requests import METHODS, Message, Request, Task
 from makeway_protocol.validation import convert
 
 LARGEST_FILE = 2**30
+
+_TASK_KEYS = SCRIPT_KEYS.union(Task.__struct_fields__)
 
 
 class _File(Message):
@@ -49,7 +52,13 @@ class Scenario:
 
 
 def read_scenario(path: str) -> Scenario:
-    return parse_scenario(read_file(path, LARGEST_FILE))
+    try:
+        data = read_file(path, LARGEST_FILE)
+    except Invalid as error:
+        if Path(path).is_file() and Path(path).suffix.lower() not in (".toml", ".json"):
+            raise Invalid(f"{error.message}; if it is Slurm's sacct output, add --nodes") from None
+        raise
+    return parse_scenario(data)
 
 
 def parse_scenario(data: object) -> Scenario:
@@ -89,7 +98,12 @@ def _parse_step(number: int, step: object) -> Step:
 
 
 def _without_script(task: object, position: int, scripts: dict[str, Script]) -> object:
-    if not isinstance(task, dict) or SCRIPT_KEYS.isdisjoint(task):
+    if not isinstance(task, dict):
+        return task
+    for key in sorted(task.keys() - _TASK_KEYS):
+        if hint := suggestion(key, _TASK_KEYS):
+            raise Invalid(f"unknown key {shown(key)} in tasks[{position}]{hint}", {"field": f"tasks[{position}]"})
+    if SCRIPT_KEYS.isdisjoint(task):
         return task
     scripts[str(task.get("name", "main"))] = parse_script(task, f"tasks[{position}]")
     return {key: value for key, value in task.items() if key not in SCRIPT_KEYS}
