@@ -213,3 +213,8 @@ def test_address_and_partition_stand_before_or_after_a_subcommand(cli, address):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_with_an_example(cli, command):
     assert re.search(rf"^ +(eval .*|sudo )?makeway {command}", cli(f"{command} --help"), re.MULTILINE)
+
+
+def test_tail_points_out_a_misspelt_queue(cli):
+    assert "did you mean 'research.vision'" in cli("tail --no-follow --queue reserch.vision")
+    assert "no queue" not in cli("tail --no-follow --queue research")

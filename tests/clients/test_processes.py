@@ -1,5 +1,6 @@
 """What only shows in a process of its own: the demo, the examples, imports, signals and pipes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import makeway
+from tests.support.daemon import wait_until
 
 MAKEWAY = [sys.executable, "-m", "makeway"]
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -83,3 +85,19 @@ def test_the_shell_completes_commands_and_plain_job_names(client, address):
     assert complete("makeway sta") == ["plain,status"]
     assert complete("makeway why tr") == ["plain,train"]
     assert "_MAKEWAY_COMPLETE" in run([*MAKEWAY, "completion", "zsh"]).stdout
+
+
+def test_run_waits_for_a_daemon_that_is_starting(new_daemon):
+    daemon = new_daemon()
+    command = [*MAKEWAY, "run", "--detach", "--name", "early", "--", "true"]
+    with subprocess.Popen(command, env=daemon.environment, stdout=subprocess.PIPE, text=True) as run:
+        daemon.start()
+        assert run.communicate()[0] == "early\n"
+
+
+def test_a_json_log_stays_json_with_an_agent(new_daemon):
+    daemon = new_daemon({"daemon": {"log_format": "json"}})
+    daemon.start([sys.executable, "-c", "from makeway.cli import main; main(['serve', '--agent'])"])
+    wait_until(lambda: "agent: node" in daemon.log())
+    assert daemon.stop() == 0
+    assert all({"time", "level", "message"} <= json.loads(line).keys() for line in daemon.log().splitlines())

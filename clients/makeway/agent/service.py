@@ -1,12 +1,14 @@
 """The agent from start to exit: it registers its node, sends heartbeats, and wakes when something changes."""
 
 import contextlib
+import json
 import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 from loguru import logger
@@ -25,6 +27,9 @@ from makeway_protocol.requests import PutNode
 from makeway_protocol.results import Done, NodeInfo
 from makeway_protocol.text import counted, printable
 
+if TYPE_CHECKING:
+    from loguru import Message
+
 _PATIENCE = 10.0
 _LOOK_INTERVAL = 30.0
 _GPU_INTERVAL = 5.0
@@ -41,10 +46,18 @@ class Settings:
     until_stdin_closes: bool
 
 
-def set_up_log() -> None:
+def set_up_log(as_json: bool) -> None:
+    """Its lines look like the daemon's, with which `serve --agent` mixes them."""
+
+    def write(message: "Message") -> None:
+        time, level = message.record["time"].isoformat(timespec="milliseconds"), message.record["level"].name
+        text = f"agent: {message.rstrip()}"
+        fields = {"time": time, "level": level, "message": text}
+        sys.stderr.write(f"{json.dumps(fields)}\n" if as_json else f"{time} {level:<7} {text}\n")
+        sys.stderr.flush()
+
     logger.remove()
-    line = "{time:YYYY-MM-DD HH:mm:ss.SSS} {level: <7} agent: {message}"
-    logger.add(sys.stderr, format=line, level="INFO", colorize=False, diagnose=False)
+    logger.add(write, format="{message}", level="INFO", diagnose=False)
 
 
 def run_agent(settings: Settings) -> None:

@@ -26,6 +26,7 @@ from makeway_protocol.validation import convert
 @click.option("--cgroup", metavar="PATH|none", help="The cgroup to put commands' cgroups in.  [default: detected]")
 @click.option("--output-limit", default="64Mi", metavar="SIZE", show_default=True, help="Kept of each command.")
 @click.option("--keep-output", default="4Gi", metavar="SIZE", show_default=True, help="Kept of all that have ended.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("--until-stdin-closes", is_flag=True, hidden=True)
 @connection_options
 def agent(
@@ -35,6 +36,7 @@ def agent(
     cgroup: str | None,
     output_limit: str,
     keep_output: str,
+    log_format: str,
     until_stdin_closes: bool,
     **flags: Any,
 ) -> None:
@@ -61,7 +63,7 @@ def agent(
     sizes = _size("--output-limit", output_limit), _size("--keep-output", keep_output)
     if sizes[1] < sizes[0]:
         raise Invalid(f"--keep-output is {shown(keep_output)}: expected at least --output-limit, {output_limit}")
-    set_up_log()
+    set_up_log(as_json=log_format == "json")
     address = chosen_address(click.get_current_context())
     run_agent(Settings(address, description, work_dir, cgroup, *sizes, until_stdin_closes))
 

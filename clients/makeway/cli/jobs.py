@@ -62,7 +62,8 @@ def jobs(
     if as_json:
         return print_json(listing)
     if not listing.jobs:
-        return say("No such jobs." if with_ended or states else "No such jobs; --all includes those that have ended.")
+        none = "No such jobs" if queue or user or states or waiting else "No jobs"
+        return say(f"{none}." if with_ended or states else f"{none}; --all includes those that have ended.")
     headings = ["JOB", "QUEUE", "USER", "PRIORITY", "STATE", "RUNNING", "AGE", "USES", "NOTE"]
     print_table(headings, (_row(summary, listing.time) for summary in listing.jobs))
     if listing.total > len(listing.jobs):

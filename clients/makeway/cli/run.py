@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
+from msgspec import Raw
 
 from makeway.blocking import Client
 from makeway.cli import INTERRUPTED, NOT_PLACED, REFUSED
@@ -18,7 +19,9 @@ from makeway.cli.ask_flags import ask_flags, ask_from_flags
 from makeway.cli.common import chosen_address, chosen_partition, complete_job, connection_options, current_client, say
 from makeway.cli.following import Follower
 from makeway.cli.job_output import JobOutput, tell
+from makeway.errors import Unreachable
 from makeway.waiting import Deadline
+from makeway_protocol.control import Ping
 from makeway_protocol.durations import parse_duration
 from makeway_protocol.errors import Invalid, MakewayError, Unavailable, shown
 from makeway_protocol.requests import MASTER_PORT, Ask, Launch
@@ -27,6 +30,7 @@ from makeway_protocol.results import JobInfo
 TIMED_OUT = 124
 
 _LEASE = "5m"
+_START_PATIENCE = 5.0
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 _label_option = click.option(
@@ -64,6 +68,7 @@ def run(
       makeway run --detach --name sweep --count 20 --retries 2 -- ./trial.sh
     """
     ask, client, context = _compose(command, name, flags), current_client(), click.get_current_context()
+    _await_daemon(client)
     if dry_run:
         context.exit(0 if rehearse(client, ask, as_json=False) else NOT_PLACED)
     if detach:
@@ -132,6 +137,19 @@ def logs(job: str, follow: bool, index: int | None, label: bool | None) -> None:
         output.show_the_rest(only_old=True)  # or it would never end for a command that never pauses
     if _report_unreachable(output):
         click.get_current_context().exit(REFUSED)
+
+
+def _await_daemon(client: Client) -> None:
+    """On the line after `makeway serve --agent &` it is not listening yet."""
+    patience = Deadline(_START_PATIENCE)
+    while True:
+        try:
+            client.call(Ping(), Raw)
+            return
+        except Unreachable:
+            if not patience.left:
+                raise
+        time.sleep(0.05)
 
 
 def _compose(command: tuple[str, ...], name: str | None, flags: dict[str, Any]) -> Ask:

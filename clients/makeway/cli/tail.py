@@ -47,6 +47,8 @@ def tail(
     if bool(after) + replay_all + (last is not None) > 1:
         raise click.UsageError("Give only one of --after, --all and --last.")
     client = current_client()
+    if queue is not None:
+        _warn_if_unknown(client, queue)
     wanted = _types(types) or (None if as_json else [name for name in EVENT_TYPES if name != "metrics"])
     stream = client.events(
         after=_given_cursor(client, after)
@@ -69,6 +71,14 @@ def tail(
         else:
             sys.stdout.write("".join([f"{event_line(event)}\n" for event in batch]))
         sys.stdout.flush()
+
+
+def _warn_if_unknown(client: Client, queue: str) -> None:
+    """It is no error, since the queue may have been there, or be added."""
+    tables = [one.config for one in client.status().partitions if chosen_partition() in (None, one.partition)]
+    paths = [path for table in tables for path in table.get("queues") or ["default"]]
+    if paths and not any(f"{path}.".startswith(f"{queue}.") for path in paths):
+        click.echo(f"makeway: there is no queue {shown(queue)} at present{suggestion(queue, paths)}", err=True)
 
 
 def _types(texts: tuple[str, ...]) -> list[str]:

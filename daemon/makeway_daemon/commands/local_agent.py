@@ -23,7 +23,7 @@ def local_agent(config: Config) -> Iterator[None]:
     partition = "default" if "default" in config.partitions else next(iter(config.partitions))
     command = [sys.executable, "-P", "-m", "makeway", "agent", f"--address={address}", f"--partition={partition}"]
     work_dir = os.path.join(config.daemon.state_dir, "agent", f"{socket.gethostname()}@{partition}")
-    command += [f"--work-dir={work_dir}", "--until-stdin-closes"]
+    command += [f"--work-dir={work_dir}", f"--log-format={config.daemon.log_format}", "--until-stdin-closes"]
     # The kernel closes the pipe however the daemon ends, and the agent then ends too.
     lifeline, our_end = os.pipe()
     stopping = threading.Event()
