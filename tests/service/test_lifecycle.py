@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,16 @@ def test_no_start_beyond_loopback_without_a_usable_certificate(new_daemon):
     assert "cannot use daemon.tls_certificate" in refusal(new_daemon({"daemon": missing}))
 
 
+def command_open_to(user, environment):
+    """A Python under root's home is closed to others, but the system's can load the same packages."""
+    for python in (sys.executable, f"/usr/bin/python{sysconfig.get_python_version()}"):
+        command = [python, "-m", "makeway"]
+        probe = subprocess.run(["/usr/bin/env", *command, "--version"], env=environment, capture_output=True, **user)
+        if probe.returncode == 0:
+            return command
+    pytest.skip("other users cannot read this installation")
+
+
 @pytest.mark.parametrize("config", [None, ROOT / "config.toml"])
 def test_an_ordinary_user_needs_no_set_up(new_daemon, config):
     daemon, user = new_daemon(), {}
@@ -69,9 +80,9 @@ def test_an_ordinary_user_needs_no_set_up(new_daemon, config):
     if os.geteuid() == 0:
         user = {"user": (account := pwd.getpwnam("nobody")).pw_uid, "group": account.pw_gid, "extra_groups": []}
         os.chown(daemon.folder, account.pw_uid, account.pw_gid)
-        probe = subprocess.run(["sh", "-c", '"$0" -m makeway --version', sys.executable], capture_output=True, **user)
-        if probe.returncode:
-            pytest.skip("other users cannot read this installation")
+        ours = [path for path in sys.path if not path.startswith(sysconfig.get_path("stdlib"))]
+        daemon.environment["PYTHONPATH"] = os.pathsep.join(ours)
+        daemon.command = command_open_to(user, daemon.environment)
     daemon.start(**user)
     assert daemon.run("ask", "first", "--cpu", "1", **user).returncode == 0
     assert daemon.connect(f"unix:{daemon.folder}/.local/state/makeway/makeway.sock").call("get_job", job="first")

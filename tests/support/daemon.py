@@ -51,6 +51,7 @@ class Daemon:
             "MAKEWAY_ADDRESS": self.address,
             "MAKEWAY_CONFIG": str(self.config_path),
         }
+        self.command = MAKEWAY
         self.process = None
         self._wires = []
         self.configure(config or {})
@@ -62,12 +63,17 @@ class Daemon:
         tables = config | {"daemon": {"state_dir": str(self.state_dir)} | daemon | ours}
         self.config_path.write_text("".join(f"{key} = {to_toml(value)}\n" for key, value in tables.items()))
 
-    def start(self, command=MAKEWAY, **popen):
+    def start(self, command=None, **popen):
         """Returns when it is serving."""
         with self.log_path.open("ab") as log:
             offset = log.tell()
             self.process = subprocess.Popen(
-                [*command, "serve"], stdout=log, stderr=log, env=self.environment, start_new_session=True, **popen
+                [*(command or self.command), "serve"],
+                stdout=log,
+                stderr=log,
+                env=self.environment,
+                start_new_session=True,
+                **popen,
             )
         wait_until(lambda: self.process.poll() is not None or b"serving" in self.log_path.read_bytes()[offset:])
         assert self.process.poll() is None, f"the daemon did not start:\n{self.log()}"
@@ -102,7 +108,7 @@ class Daemon:
     def run(self, *arguments, **options):
         """A makeway command that finds this daemon and its config."""
         options = {"env": self.environment, "capture_output": True, "text": True, "timeout": PATIENCE} | options
-        return subprocess.run([*MAKEWAY, *map(str, arguments)], **options)
+        return subprocess.run([*self.command, *map(str, arguments)], **options)
 
     def token(self, *options):
         return self.run("token", "create", *options, check=True).stdout.strip()
