@@ -6,7 +6,7 @@ from typing import Any, TypedDict, TypeVar
 from msgspec.structs import asdict
 
 from makeway_protocol.durations import Duration
-from makeway_protocol.errors import Invalid
+from makeway_protocol.errors import Invalid, shown, suggestion
 from makeway_protocol.quantities import Quantity
 from makeway_protocol.requests import Ask, JobState, Launch, Running, Task
 from makeway_protocol.validation import convert
@@ -98,8 +98,14 @@ class EventFilter(TypedDict, total=False):
     """Called with False when the daemon is lost, and with True when it is back."""
 
 
+_ASK_KEYWORDS = {*AskOptions.__annotations__, *Ask.__struct_fields__}
+
+
 def build_ask(kind: type[A], job: str | Ask, options: Mapping[str, Any]) -> A:
     """`options` take precedence over the fields of a given Ask."""
+    if unknown := min(options.keys() - _ASK_KEYWORDS, default=None):
+        hint = suggestion(unknown, _ASK_KEYWORDS) or f"; a resource is asked for as in resources={{{unknown!r}: 1}}"
+        raise Invalid(f"unknown keyword {shown(unknown)}{hint}", {"field": unknown})
     fields: dict[str, Any] = asdict(job) if isinstance(job, Ask) else {"job": job}
     fields.update(options)
     task = {key: fields.pop(key) for key in options if key in _OneTask.__annotations__}

@@ -188,3 +188,10 @@ def test_every_field_and_method_of_the_protocol_is_offered():
     assert set(JobFilter.__annotations__) == fields(requests.ListJobs)
     assert set(requests.METHODS) <= set(dir(makeway.Client)) & set(dir(makeway.AsyncClient))
     assert all(getattr(makeway, name) for name in makeway.__all__)
+
+
+@pytest.mark.parametrize(("keyword", "hint"), [("resource", "did you mean 'resources'"), ("gpu", "resources={'gpu'")])
+def test_a_wrong_keyword_of_ask_gets_a_hint(client, keyword, hint):
+    with pytest.raises(makeway.Invalid) as refusal:
+        client.ask("hinted", **{keyword: 1})
+    assert hint in refusal.value.message

@@ -13,6 +13,7 @@ from makeway_daemon.service.filters import filter_of
 from makeway_daemon.store import open_store
 from makeway_daemon.store.interface import Batch
 from makeway_daemon.web import history
+from makeway_daemon.web.pages import Pages
 from makeway_daemon.web.sharing import Shared
 from makeway_protocol.control import Subscribe
 from makeway_protocol.events import Ended
@@ -79,3 +80,7 @@ def test_long_listings_come_in_pages_that_say_so(site):
     assert list(rows_by_page("jobs?state=running", "next")) == [100, 50]
     assert list(rows_by_page("events?type=submitted", "earlier")) == [100, 50]
     assert "The first 60 of 601" in fetch(f"{origin(site)}/view/overview", headers).text
+
+
+def test_spaces_typed_around_a_filter_do_not_count():
+    assert Pages.parse({"job": " train ", "queue": " "}) == Pages.parse({"job": "train"})

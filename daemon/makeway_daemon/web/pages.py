@@ -67,7 +67,7 @@ class Pages:
 
     @staticmethod
     def parse(parameters: Mapping[str, str]) -> Query:
-        fields: dict[str, str | int] = {key: value for key, value in parameters.items() if value}
+        fields: dict[str, str | int] = {key: value.strip() for key, value in parameters.items() if value.strip()}
         for key in ("offset", "before"):
             if (text := parameters.get(key, "")).isdecimal() and len(text) < 19:
                 fields[key] = int(text)
