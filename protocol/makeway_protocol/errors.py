@@ -2,7 +2,11 @@
 
 import difflib
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any, ClassVar
+
+_LONGEST_COMPARED = 48
+_MOST_COMPARED = 2_000
 
 
 class MakewayError(Exception):
@@ -86,5 +90,7 @@ def shown(value: object) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a name that may be misspelt."""
-    close = difflib.get_close_matches(word[:100], list(known), n=1)
+    # The cost of comparing two names grows with the square of their length.
+    names = list(islice((name for name in known if len(name) <= _LONGEST_COMPARED), _MOST_COMPARED))
+    close = difflib.get_close_matches(word, names, n=1) if len(word) <= _LONGEST_COMPARED else []
     return f"; did you mean {close[0]!r}?" if close else ""

@@ -68,7 +68,7 @@ class Task(Message):
     min_available: Count | None = None
     ports: Ports | None = None
     constraints: Selectors | None = None
-    prefer: Selectors | None = None
+    prefer: Annotated[tuple[Text, ...], Meta(max_length=limits.PREFERENCES)] | None = None
     tolerations: Names | None = None
     required_node: Name | None = None
     running_on: tuple[Name | Running, ...] = ()

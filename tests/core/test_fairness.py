@@ -1,7 +1,7 @@
 import pytest
 
 from makeway_protocol.records import QuotaShortage
-from tests.core.bench import Bench
+from tests.core.bench import Bench, task
 
 
 def starving_gang(**small):
@@ -187,3 +187,77 @@ def test_young_work_is_no_victim_and_the_asker_wakes_when_it_comes_of_age():
     bench.restart()
     bench.wait(100)
     assert [event.time for event in bench.of_type("preemption")] == [60]
+
+
+def test_two_reservations_under_one_max_go_in_turn():
+    bench = Bench(queues={"t": {"max": {"gpu": 8}}, "t.a": {}, "t.b": {}, "t.c": {}})
+    bench.node("n", gpu=16)
+    for name, gpus in (("c", 8), ("a", 6), ("b", 5)):
+        bench.ask(name, queue=f"t.{name}", gpu=gpus)
+    bench.wait(700)
+    bench.call("finish", job="c")
+    assert bench.running("a", "b") == [1, 0]
+    bench.call("finish", job="a")
+    assert bench.running("b") == 1
+
+
+@pytest.mark.parametrize("tasks", [[task(gpu=8)], [task("a", gpu=5), task("b", gpu=5)]])
+def test_a_job_that_only_seems_to_fit_the_cluster_is_passed_over(tasks):
+    bench = Bench(queues={"default": {"max": {"gpu": 10}}})
+    bench.node("n", gpu=8, unhealthy={"gpu": [0]})
+    bench.ask("small", gpu=3)
+    bench.ask("hopeless", *tasks, min_available=len(tasks))
+    bench.ask("large", gpu=7)
+    bench.wait(700)
+    assert [event.job for event in bench.of_type("reserved")] == ["large"]
+
+
+def test_a_cap_on_jobs_that_small_ones_keep_filling_does_not_starve_a_large_one():
+    bench = Bench(max_jobs=2)
+    bench.node("n", gpu=8)
+    for name, gpus in (("s0", 1), ("s1", 1), ("large", 8), ("s2", 1), ("s3", 1)):
+        bench.ask(name, gpu=gpus)
+    bench.call("finish", job="s0")
+    bench.wait(600)
+    for name in ("s1", "s2"):
+        bench.call("finish", job=name)
+    assert bench.running("large", "s3") == [1, 0]
+
+
+def test_a_guarantee_opens_reserved_room_only_as_far_as_it_goes():
+    bench = Bench(queues={"a": {}, "b": {"guaranteed": {"gpu": 1}}})
+    bench.node("n", gpu=8)
+    bench.ask("small", gpu=1, queue="a")
+    bench.ask("large", gpu=8, queue="a")
+    bench.wait(700)
+    bench.ask("owed", gpu=1, count=7, queue="b")
+    assert bench.running("owed") == 1
+
+
+def test_room_reserved_under_a_max_has_an_expected_start_and_is_lent_until_then():
+    bench = Bench(queues={"default": {"max": {"gpu": 8}}})
+    bench.node("n", gpu=16)
+    bench.ask("old", gpu=4, time_limit=5000)
+    bench.ask("large", gpu=8)
+    bench.wait(700)
+    bench.ask("endless", gpu=1)
+    bench.ask("short", gpu=1, time_limit=10)
+    assert bench.send("why", job="large").reservation.expected_start == 5000
+    assert bench.running("endless", "short") == [0, 1]
+
+
+def test_a_job_reserves_no_room_that_its_own_instance_is_in_the_way_of():
+    bench = Bench()
+    bench.nodes(2, gpu=8)
+    bench.ask("each", gpu=4, count=3, one_per_node=True)
+    bench.wait(700)
+    assert not bench.of_type("reserved")
+
+
+def test_thousands_of_small_members_get_their_reservation():
+    bench = Bench(recount=False)
+    bench.node("n", cpu=64)
+    bench.ask("old", cpu=60)
+    bench.ask("gang", cpu=0.01, count=3000, min_available=3000)
+    bench.wait(600)
+    assert bench.send("why", job="gang").reservation.nodes == ["n"]

@@ -230,3 +230,11 @@ def test_a_cut_in_two_resources_spares_whoever_it_can():
     bench.ask("cpus", cpu=2, priority=10)
     bench.reload(queues={"default": {"max": {"cpu": 4, "gpu": 1}}})
     assert bench.victims() == [("both", "quota")]
+
+
+def test_one_gpu_is_cleared_of_a_thousand_tiny_shares_and_no_more():
+    bench = Bench(recount=False)
+    bench.node("n", gpu=2)
+    bench.ask("tiny", gpu=0.001, count=2000, priority=1)
+    bench.ask("whole", gpu=1)
+    assert (bench.running("whole"), len(bench.victims())) == (1, 1000)

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from tests.core.bench import Bench
+from tests.core.bench import Bench, task
 
 
 def racks(sizes, **config):
@@ -65,3 +65,29 @@ def test_preferred_constraints_give_way_last_first_and_evict_nobody():
     bench.ask("job", gpu=2, count=3, prefer=["rack in (b,c,d)", "rack!=b"])
     assert [allocation.node for allocation in bench.job("job").allocations] == ["c0", "b0", "a0"]
     assert not bench.victims()
+
+
+def test_a_preferred_rack_costs_no_extra_victim():
+    bench = racks({"a": 1, "b": 1, "c": 2})
+    bench.ask("low", gpu=2, priority=1, running_on=["b0"])
+    bench.ask("mid", gpu=1, count=4, priority=40, constraints=["rack=c"])
+    bench.ask("gang", gpu=2, count=2, min_available=2, prefer_same="rack")
+    assert [victim.job for victim in bench.of_type("preemption")[0].victims] == ["low"]
+
+
+def test_a_holder_with_nothing_running_starts_in_another_rack():
+    bench = racks({"a": 1}, grace=600)
+    bench.ask("low", gpu=2, priority=1)
+    bench.ask("job", gpu=2, same="rack")
+    bench.node("b0", gpu=2, labels={"rack": "b"})
+    assert bench.where("job") == ["b0"]
+
+
+def test_same_does_not_settle_where_another_task_could_never_run():
+    bench = Bench()
+    bench.node("c", cpu=8, labels={"rack": "c"})
+    bench.node("g", cpu=8, gpu=8, labels={"rack": "g"})
+    bench.ask("old", cpu=8, gpu=8)
+    bench.ask("job", task("head", cpu=1), task("worker", cpu=1, gpu=1), same="rack")
+    bench.call("finish", job="old")
+    assert bench.where("job") == ["g", "g"]

@@ -88,6 +88,8 @@ def _check_new(cluster: Cluster, ask: Ask, caller: Caller) -> tuple[Queue, str, 
                 given["min_available"] = given.get("min_available", 0) + task.min_available
     if given:
         spec = JobSpec(**given)
+        if spec.min_available > limits.GANG_MINIMUM:
+            raise LimitExceeded(f"min_available is {spec.min_available}: the limit is {limits.GANG_MINIMUM}")
         if spec.same and spec.prefer_same:
             raise Invalid("same and prefer_same are both given: expected one of them", {"field": "prefer_same"})
         for name in spec.after:
@@ -131,7 +133,7 @@ def _positive_duration(value: Duration, field: str) -> float:
 
 def _check_repeat(job: Job, ask: Ask, caller: Caller) -> None:
     if ask.must_be_new:
-        raise Conflict(f"the name {job.name!r} is in use, by a job that is {job.state}", {"field": "job"})
+        raise Conflict(f"the name {job.name!r} is in use, by a job whose state is {job.state}", {"field": "job"})
     caller.require_owner(job)
     priority = job.asked_priority if ask.priority == job.asked_priority else job.priority
     had = {"queue": job.queue.path, "user": job.account.user, "priority": priority}
@@ -145,7 +147,7 @@ def _require_same(job: Job, field: str, value: object, had: object) -> None:
 
 
 def _check_growth(cluster: Cluster, job: Job, caller: Caller) -> None:
-    if job.outcome and job.state != "finished":
+    if job.outcome and (job.state != "finished" or job.awaited):
         raise Conflict(f"job {job.name!r} is {job.state}, and cannot grow")
     leaf = find_leaf(cluster, job.queue.path)
     caller.require_entry(leaf, job.priority, job.spec.preemptible)
@@ -208,6 +210,10 @@ def _check_size(job: Job | None, ask: Ask) -> None:
             raise Invalid(f"tasks has {task.name!r} twice: expected a name for each", {"field": "tasks"})
         named.add(task.name)
         counts[task.name] = max(task.count, counts.get(task.name, 0))
+    tasks: list[requests.Task | TaskSpec] = [*ask.tasks, *(task.spec for task in (job.tasks.values() if job else ()))]
+    selectors = {task.name: len(task.constraints or ()) + len(task.prefer or ()) for task in tasks}
+    if sum(selectors.values()) > limits.SELECTORS_PER_JOB:
+        raise LimitExceeded(f"job {ask.job!r} would have more than {limits.SELECTORS_PER_JOB} constraints in all")
     if len(counts) > limits.TASKS_PER_JOB or sum(counts.values()) > limits.INSTANCES_PER_JOB:
         raise LimitExceeded(
             f"job {ask.job!r} would have {len(counts)} tasks and {sum(counts.values())} instances: "

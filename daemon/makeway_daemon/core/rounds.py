@@ -162,9 +162,12 @@ class Rounds:
                 return
 
     def _stride(self, task: Task, uncontested: bool) -> int:
+        if any(meter.reservations for meter in task.job.account.limits):
+            return 1
         if uncontested:
             return _LONGEST_RUN
-        spare = self.placer.spare_for(task)
+        # Each turn of a job that is spread counts its members, so its turns grow with it.
+        spare = task.job.allocated * 2 if task.job.spec.spread else self.placer.spare_for(task)
         return 1 + (min(spare, allowance(task)) if task.job.account.limits else spare) // _NODES_PER_STRIDE
 
     def _start_some(self, task: Task, count: int) -> int:

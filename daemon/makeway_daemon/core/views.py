@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from math import inf
 from typing import Any, TypeVar
 
+from makeway_daemon.core.explaining import outlook
 from makeway_daemon.core.rounds import Rounds
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.jobs import Job, Seat
@@ -39,18 +40,25 @@ class Views:
     def why(self, job: Job) -> results.Explanation:
         blocked, position, reserved = self.rounds.reporter.explainer.blocked(job, exact=True), None, None
         if blocked and not job.awaited:
-            place = (-job.priority, job.arrival)
-            rivals = (other for other in self.rounds.reporter.blocked if other.queue is job.queue)
-            position = 1 + sum((-other.priority, other.arrival) < place and not other.awaited for other in rivals)
+            position = self._position(job)
         if reservation := self.rounds.reservations.of(job):
             start = reservation.expected_start()
             reserved = results.ReservationInfo(
                 [node.name for node in reservation.shapes], start if start < inf else None
             )
         summary = results.JobSummary(*_job_fields(job))
+        ahead = outlook.deadlines(job), outlook.shares(self.cluster, job)
         return results.Explanation(
-            self.ledger.seq, self.cluster.now, summary, blocked, position, list(job.evictions), reserved
+            self.ledger.seq, self.cluster.now, summary, blocked, position, list(job.evictions), reserved, *ahead
         )
+
+    def _position(self, job: Job) -> int:
+        cluster, leaf = self.cluster, job.queue
+        accounts = leaf.accounts.values() if leaf.half_life else ()
+        shares = {account: account.dominant_share(cluster.nodes.capacity, cluster.now) for account in accounts}
+        place = (-job.priority, shares.get(job.account, 0), job.arrival)
+        rivals = (other for other in self.rounds.reporter.blocked if other.queue is leaf and not other.awaited)
+        return 1 + sum((-other.priority, shares.get(other.account, 0), other.arrival) < place for other in rivals)
 
     def launch(self, seat: Seat) -> results.LaunchInfo:
         task, job = seat.task, seat.task.job

@@ -6,7 +6,8 @@ from makeway_daemon.core.explaining.nodes import NodeCounts, count_nodes
 from makeway_daemon.core.explaining.protections import Protections
 from makeway_daemon.core.placement.domains import Lineup, confined, room_by_value
 from makeway_daemon.core.placement.gangs import lineups
-from makeway_daemon.core.placement.placer import is_capped, reserved_from
+from makeway_daemon.core.placement.placer import is_capped
+from makeway_daemon.core.placement.reservation import reservations_against, reserved_from
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.preemption.census import Census
 from makeway_daemon.core.preemption.claims import Claim
@@ -22,6 +23,7 @@ from makeway_protocol.records import Blocked, PreemptionReport, QuotaShortage
 _STALE_AFTER = 0.5
 _CACHED = 10_000
 _NAMES_SHOWN = 5
+_TIERS_PER_UNIT = 100
 
 
 class Explainer:
@@ -119,12 +121,12 @@ class Explainer:
             return PreemptionReport("delayed")
         if not closed and (at := may_preempt_at(cluster, task)) and at > cluster.now:
             return PreemptionReport("delayed", until=at)
-        key = (job.queue, job.priority, shape, task if closed or job.allocated else self.backlog.key(task))
+        key = (job.queue, job.priority, shape, task if closed else self.backlog.key(task), job.allocated and job)
         if key not in self._no_plans:
             protected, allocations = Protections(self.census, Claim(cluster, lineup), shape).count()
             safe_from = job.priority - cluster.settings.priority_gap + 1
             self._no_plans[key] = PreemptionReport("no_plan", protected, allocations, safe_from)
-            self.computed += 1
+            self.computed += 1 + len(cluster.tiers) // _TIERS_PER_UNIT
         return self._no_plans[key]
 
     def _note(self, task: Task, reason: str) -> str | None:
@@ -142,23 +144,25 @@ class Explainer:
                 return "the gang starts again once its leaving members have gone"
             return f"the job has too few instances to reach its minimum of {job.spec.min_available}"
         if reason == "capacity":
-            return self._size_note(task.shape)
+            return self._size_note(confined(cluster, task))
         if reason == "gang":
             return self._gang_note(task)
         for meter in job.account.limits if reason == "quota" else ():
-            for reservation in meter.reservations:
-                if not reservation.admits(task):
-                    return f"room under the max is reserved for {reservation.job.name}, which has waited longer"
+            for reservation in reservations_against(meter, task):
+                return f"room under the max is reserved for {reservation.job.name}, which has waited long"
         return None
 
     def _size_note(self, shape: Shape) -> str | None:
         """For an instance that would not fit even if every node were empty."""
         known, columns = self.cluster.nodes.capacity, self.cluster.columns
+        usual = ("cpu", "memory", *self.cluster.settings.devices)
         if shape not in self._size_notes:
             self._size_notes[shape] = None
             for name, amount in shape.items:
                 if name not in known:
-                    self._size_notes[shape] = f"no node has any {name}{suggestion(name, known)}"
+                    self._size_notes[shape] = (
+                        f"no node has any {name}{'' if name in usual else suggestion(name, known)}"
+                    )
                 elif amount > (largest := columns.capacity(name).max(initial=0, where=columns.eligible(shape.filter))):
                     needs, has = (format_quantity(name, to_number(int(one))) for one in (amount, largest))
                     self._size_notes[shape] = f"it needs {needs} {name}, and the largest node that it may use has {has}"
@@ -166,6 +170,11 @@ class Explainer:
 
     def _gang_note(self, task: Task) -> str:
         cluster, job = self.cluster, task.job
+        for reservation in self.reservations.by_leaf.values():
+            if not reservation.admits(task) and any(node.usable.fits(task.shape) for node in reservation.shapes):
+                return (
+                    f"the gang needs {job.missing} at once, and part of the room is reserved for {reservation.job.name}"
+                )
         if key := job.spec.same:
             room = int(room_by_value(cluster, key, task, cluster.columns.free).max())
             return f"the gang needs {job.missing} at once with one {key}; the roomiest has room for {room} of these"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from makeway_daemon.core.placement.reservations import Reservation
+from makeway_daemon.core.placement.reservation import Reservation
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.room import claims_of

@@ -15,10 +15,10 @@ Lineup = dict[Task, int]
 """How many instances of each task are to start together."""
 
 
-def domains(job: Job, candidates: Callable[[str], Iterator[Within]]) -> Iterator[Within]:
+def domains(job: Job, candidates: Callable[[str], Iterator[Within]], afresh: bool = False) -> Iterator[Within]:
     """The confinements to try in turn. `candidates` ranks a label's values, for a job that is not in one yet."""
     if key := job.spec.same or job.spec.prefer_same:
-        settled = settled_domain(job, key)
+        settled = () if afresh else settled_domain(job, key)
         yield from [settled] if settled else candidates(key)
     if not job.spec.same:
         yield ()
@@ -55,6 +55,15 @@ def named(cluster: Cluster, key: str, codes: Array) -> Iterator[Within]:
     return ((label_is(key, str(values[code])),) for code in codes.tolist())
 
 
+def viable(cluster: Cluster, key: str, job: Job) -> Array:
+    """By the label's code: the values in which every pending task could run, if there are any such."""
+    tasks = job.pending_tasks()
+    able = np.ones(len(cluster.columns.label(key).values), bool)
+    for task in tasks if len(tasks) > 1 else ():
+        able &= room_by_value(cluster, key, task, cluster.columns.capacity) > 0
+    return able if able.any() else ~able
+
+
 def with_room(cluster: Cluster, key: str, lineup: Lineup, amounts: Callable[[str], Array]) -> Iterator[Within]:
     """Values with room for the lineup: the tightest that could take the whole job, or else the roomiest."""
     job = next(iter(lineup)).job
@@ -63,5 +72,5 @@ def with_room(cluster: Cluster, key: str, lineup: Lineup, amounts: Callable[[str
     }
     enough = np.logical_and.reduce([rooms[task] >= count for task, count in lineup.items()])
     times = np.minimum.reduce([room / max(task.pending, 1) for task, room in rooms.items()])
-    codes = np.flatnonzero(enough)
+    codes = np.flatnonzero(enough & viable(cluster, key, job))
     return named(cluster, key, codes[np.lexsort((abs(times[codes] - 1), times[codes] < 1))])

@@ -1,10 +1,11 @@
 """Starts the instances that hold room, there or anywhere, ahead of everyone else."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from itertools import chain, takewhile
 
 from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.lifecycle import by_job
-from makeway_daemon.core.placement.domains import settled_domain
+from makeway_daemon.core.placement.domains import domains, with_room
 from makeway_daemon.core.placement.placer import Placer
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.jobs import Job, Seat, Task
@@ -79,20 +80,20 @@ def _other_devices(hold: Seat) -> Seat | None:
 
 
 def _move(placer: Placer, job: Job, holds: list[Seat], seats: dict[Seat, Seat], nowhere: set[Shape]) -> bool:
-    key = job.spec.same or job.spec.prefer_same
-    within = settled_domain(job, key) if key else ()
-    staying, moved = list(seats.values()), list[Seat]()
     if any(hold.task.shape in nowhere for hold in holds):
         return False
+    cluster, staying, lineup = placer.cluster, list(seats.values()), dict(Counter(hold.task for hold in holds))
+    all_move = len(holds) == job.held and not job.allocated
+    moved: list[Seat] = []
     _count_now(placer, staying, 1)
-    for hold in holds:
-        if not (found := placer.take(hold.task, 1, within)):
-            if not (within or moved or staying or placer.reservations.by_leaf):
-                nowhere.add(hold.task.shape)
+    for within in domains(job, lambda key: with_room(cluster, key, lineup, cluster.columns.free), afresh=all_move):
+        moved = list(chain.from_iterable(takewhile(bool, (placer.take(hold.task, 1, within) for hold in holds))))
+        placer.give_back(moved)
+        if len(moved) == len(holds):
+            seats.update(zip(holds, moved, strict=True))
             break
-        moved += found
-        seats[hold] = found[0]
-    placer.give_back(moved)
+        if not (within or moved or staying or placer.reservations.by_leaf):
+            nowhere.add(holds[0].task.shape)
     _count_now(placer, staying, -1)
     return len(moved) == len(holds)
 

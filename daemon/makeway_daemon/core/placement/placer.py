@@ -9,15 +9,14 @@ import numpy as np
 
 from makeway_daemon.core.placement.packing import Packer
 from makeway_daemon.core.placement.ranking import LARGE_CLUSTER, Ranking, tightness
+from makeway_daemon.core.placement.reservation import reserved_from
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_daemon.core.state.nodes import Node
-from makeway_daemon.core.state.queues import Meter
 from makeway_daemon.core.state.room import Room
 from makeway_daemon.core.state.shapes import Shape
-from makeway_daemon.core.vectors import add
 from makeway_protocol import limits
 from makeway_protocol.selectors import Selector
 
@@ -40,15 +39,6 @@ def allowance(task: Task, spent: Vector | None = None) -> int:
                 taken = kept.get(name, 0) + (spent.get(name, 0) if spent else 0)
                 most = min(most, (meter.headroom(name) - taken) // amount)
     return max(most, 0)
-
-
-def reserved_from(meter: Meter, task: Task) -> Vector:
-    """The part of a max that starving jobs keep from this task."""
-    kept: Vector = {}
-    for reservation in meter.reservations:
-        if not reservation.admits(task):
-            add(kept, reservation.wanted.items())
-    return kept
 
 
 class Placer:
@@ -82,13 +72,16 @@ class Placer:
             self._take_best(task, shape, count, seats)
         else:
             for kept in range(len(shape.prefer), -1, -1):
+                if len(seats) == count:
+                    break
                 narrow = self.cluster.shapes.narrowed(shape, shape.prefer[:kept])
                 if task.job.spec.spread:
                     self._take_spread(task, narrow, count, seats, beside or [])
                 else:
                     self._take_best(task, narrow, count, seats)
-        if len(seats) < count and self.reservations.by_leaf:
-            self._take_reserved(task, shape, count, seats)
+        if len(seats) < count and self.reservations.by_leaf and (task.job.missing or not seats):
+            # Outside a gang one at a time, since each may use up the reason for which it is let in.
+            self._take_reserved(task, shape, count if task.job.missing else 1, seats)
         return seats
 
     def spare_for(self, task: Task) -> int:

@@ -1,14 +1,15 @@
 """The cheapest set of pieces that frees enough: the fewest victims, then the least running time lost."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from math import inf
 from typing import NamedTuple
 
-from makeway_daemon.core.preemption.pieces import Piece
+from makeway_daemon.core.preemption.devices import DeviceNeed
+from makeway_daemon.core.preemption.pieces import Piece, Toll
 
 EXACT_UP_TO = 16
-_EXACT_STEPS = 300_000
-_BOUNDED_STEPS = 1_000
+_EXACT_STEPS = 200_000
+_BOUNDED_STEPS = 300
 _DEEPEST = 64
 
 
@@ -21,28 +22,46 @@ class Option(NamedTuple):
     """Options of one kind differ only in `lost`, so they are taken in that order."""
 
 
-Test = Callable[[list[Piece]], bool]
+class Law(NamedTuple):
+    """What limits the pieces that may go together."""
+
+    toll: Toll
+    short: frozenset[str]
+
+
+class Patience:
+    """The steps that one plan may spend on exact searches, so that many hard nodes cannot stall a partition."""
+
+    def __init__(self) -> None:
+        self.steps = _EXACT_STEPS
 
 
 class _Search:
-    def __init__(self, options: list[Option], deficits: list[int], is_lawful: Test | None, is_enough: Test | None):
-        self.options, self.deficits, self.is_lawful, self.is_enough = options, deficits, is_lawful, is_enough
+    def __init__(
+        self, options: list[Option], deficits: list[int], law: Law | None, devices: DeviceNeed | None, steps: int
+    ):
+        self.options, self.deficits, self.law, self.devices = options, deficits, law, devices
         self.best: list[Piece] | None = None
         self.cost = (inf, inf)
-        self.steps = (
-            _EXACT_STEPS if sum(not option.piece.whole for option in options) <= EXACT_UP_TO else _BOUNDED_STEPS
-        )
+        self.steps = steps
 
     def greedy(self) -> None:
         chosen, missing, count, lost = list[Piece](), self.deficits, 0, 0.0
+        admit, check_at = self.law.toll.gate(self.law.short) if self.law else None, 0
         for piece, frees, its_loss, _ in self.options:
-            if self._helps(missing, frees) and (not self.is_lawful or self.is_lawful([*chosen, piece])):
+            if self._helps(missing, frees) and (not admit or admit(piece)):
                 chosen.append(piece)
                 missing = [lack - freed for lack, freed in zip(missing, frees, strict=True)]
                 count, lost = count + piece.count, lost + its_loss
-                if self._is_done(missing, chosen):
-                    self.best, self.cost = chosen, (count, lost)
-                    return
+                if max(missing, default=0) <= 0 and len(chosen) >= check_at:
+                    if self._is_done(missing, chosen):
+                        break
+                    # Each check walks all that is chosen, so a long list is checked seldom. Spares go back later.
+                    check_at = len(chosen) + len(chosen) // (2 * EXACT_UP_TO)
+        else:
+            if not self._is_done(missing, chosen):
+                return
+        self.best, self.cost = chosen, (count, lost)
 
     def exact(self) -> None:
         # From each position on: all that could be freed, and the most for one victim.
@@ -58,12 +77,13 @@ class _Search:
 
     def _visit(self, start: int, missing: list[int], chosen: list[Piece], count: int, lost: float) -> None:
         options = self.options
+        for_devices = self.devices.fewest_more(chosen, [one.piece for one in options[start:]]) if self.devices else 0.0
         for at in range(start, len(options)):
             piece, frees, its_loss, kind = options[at]
             if at > start and kind == options[at - 1].kind:
                 continue
             self.steps -= 1
-            fewest = 0.0
+            fewest = for_devices
             for lack, available, most in zip(missing, self._all[at], self._most[at], strict=True):
                 if lack > 0:
                     if lack > available * (1 + 1e-12):
@@ -75,7 +95,7 @@ class _Search:
             if cost >= self.cost or not self._helps(missing, frees):
                 continue
             chosen.append(piece)
-            if not self.is_lawful or self.is_lawful(chosen):
+            if not self.law or self.law.toll.allows(chosen, self.law.short):
                 left = [lack - freed for lack, freed in zip(missing, frees, strict=True)]
                 if self._is_done(left, chosen):
                     self.best, self.cost = chosen.copy(), cost
@@ -84,20 +104,19 @@ class _Search:
             chosen.pop()
 
     def _helps(self, missing: list[int], frees: tuple[int, ...]) -> bool:
-        return bool(self.is_enough) or any(lack > 0 and freed for lack, freed in zip(missing, frees, strict=True))
+        return bool(self.devices) or any(lack > 0 and freed for lack, freed in zip(missing, frees, strict=True))
 
     def _is_done(self, missing: list[int], chosen: list[Piece]) -> bool:
-        return max(missing, default=0) <= 0 and (not self.is_enough or self.is_enough(chosen))
+        return max(missing, default=0) <= 0 and (not self.devices or self.devices.is_met(chosen))
 
 
 def cheapest(
-    options: list[Option], deficits: list[int], is_lawful: Test | None, is_enough: Test | None
+    options: list[Option], deficits: list[int], law: Law | None, devices: DeviceNeed | None, patience: Patience
 ) -> list[Piece] | None:
-    """`is_lawful` must stay false as pieces are added. `is_enough` is for what sums cannot tell: devices."""
     for position, deficit in enumerate(deficits):
         if sum(option.frees[position] for option in options) < deficit:
             return None
-    if is_enough and not is_enough([option.piece for option in options]):
+    if devices and not devices.is_met([option.piece for option in options]):
         return None
     kinds: dict[Hashable, list[Option]] = {}
     for option in sorted(options, key=lambda option: (option.lost, option.piece.rank)):
@@ -108,8 +127,11 @@ def cheapest(
         return part / (kind[0].piece.count or 1e-9)
 
     ordered = [option for kind in sorted(kinds.values(), key=usefulness, reverse=True) for option in kind]
-    search = _Search(ordered, deficits, is_lawful, is_enough)
+    is_small = sum(not option.piece.whole for option in options) <= EXACT_UP_TO
+    steps = max(patience.steps if is_small else 0, _BOUNDED_STEPS)
+    search = _Search(ordered, deficits, law, devices, steps)
     search.greedy()
     if len(kinds) > 1:
         search.exact()
+        patience.steps -= steps - search.steps
     return search.best

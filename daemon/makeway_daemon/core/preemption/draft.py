@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from makeway_daemon.core.lifecycle import by_job
-from makeway_daemon.core.preemption.cheapest import Option, Test, cheapest
+from makeway_daemon.core.preemption.cheapest import Law, Option, Patience, cheapest
 from makeway_daemon.core.preemption.claims import NOBODY, RANKS, Claim, Rank
+from makeway_daemon.core.preemption.devices import DeviceNeed, without
 from makeway_daemon.core.preemption.pieces import Piece, Toll, hand_back_spares, may_go_whole, total
+from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.changes import BORROWING_REASONS
 from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_daemon.core.state.nodes import Node
@@ -14,7 +16,6 @@ from makeway_daemon.core.state.queues import Queue
 from makeway_daemon.core.state.room import Room, claims_of
 from makeway_daemon.core.state.shapes import Shape
 from makeway_daemon.core.vectors import Array
-from makeway_protocol.quantities import WHOLE
 
 _HOLD_LOSS = 1e-6
 """So that no hold yields for nothing."""
@@ -46,6 +47,7 @@ class Draft:
         self.shortfalls = claim.quota_shortfalls()
         self.short = short | {name for _, name in self.shortfalls}
         self.toll = Toll(claim)
+        self._patience = Patience()
         self.seated: dict[Node, list[Task]] = {}
         self.rooms: dict[Node, Room] = {}
         """With the victims gone and the members seated."""
@@ -64,12 +66,13 @@ class Draft:
         in_the_way = room.lacking_ports(shape) if shape.claims else {}
         blockers = [blocker for blocker in in_the_way.values() if blocker]
         dynamic = [room.dynamic_shortfall(shape)] if None in in_the_way.values() else []
-        devices = [name for name in lacks if name in room.shares]
+        names = [name for name in lacks if name in room.shares]
+        devices = DeviceNeed(node, room, shape, names, pieces) if names else None
         options = []
         for piece in pieces:
             seats, amounts = piece.seats, piece.amounts
             if piece.whole:
-                seats = [seat for seat in node.staying() if piece.has(seat)]
+                seats = piece.on(node)
                 amounts = total(seats)
             frees = [amounts.get(name, 0) for name in deficits]
             if in_the_way:
@@ -79,15 +82,11 @@ class Draft:
                 frees += [room.count_dynamic(others) for _ in dynamic]
             if shortfalls:
                 frees += self._relief(piece, shortfalls)
-            held = self._devices_kind(seats, devices, node) if devices else None
+            held = devices.kind(seats) if devices else None
             if any(frees) or held:
                 options.append(self._option(piece, frees, held))
-
-        def fits(chosen: list[Piece]) -> bool:
-            return _without(room, node, chosen).fits(shape)
-
         needed = [*deficits.values(), *[1] * len(blockers), *dynamic, *shortfalls.values()]
-        return self._cheapest(options, needed, short, fits if devices else None)
+        return self._cheapest(options, needed, short, devices, deficits)
 
     def relieve(self, candidates: Iterable[Seat]) -> bool:
         """Takes victims from any node until every max has room."""
@@ -99,7 +98,7 @@ class Draft:
             for piece in self.pieces(candidates, self.short)
             if any(frees := self._relief(piece, left))
         ]
-        offer = self._cheapest(options, list(left.values()), self.short, None)
+        offer = self._cheapest(options, list(left.values()), self.short, None, {})
         if offer:
             self.take(offer)
         return offer is not None
@@ -122,10 +121,8 @@ class Draft:
         """How many instances the offer makes room for: a large victim, or a whole gang, may serve several."""
         served, elsewhere = 0, (seat.node for piece in offer.pieces for seat in piece.seats[:_NODES_COUNTED])
         for host in dict.fromkeys([node, *elsewhere]):
-            room = _without(self.rooms.get(host, host.later), host, offer.pieces)
-            while served < most and allowed[host.index] and room.fits(shape):
-                room.seat(shape)
-                served += 1
+            room = without(self.rooms.get(host, host.later), host, offer.pieces)
+            served += room.fill(shape, most - served) if allowed[host.index] else 0
         return served
 
     def true_short(self) -> frozenset[str]:
@@ -205,36 +202,32 @@ class Draft:
         kind = (tuple(frees), piece.count, devices, guarded, job.spec.min_available and job, piece.whole)
         return Option(piece, tuple(frees), self._lost(piece), kind)
 
-    @staticmethod
-    def _devices_kind(seats: list[Seat], names: list[str], node: Node) -> object:
-        """Whole devices are all alike, on a node where all are sound. Shares are known by their device."""
-        count = {name: len(node.now.shares[name]) for name in names}
-        return tuple(
-            (
-                name,
-                amount,
-                () if amount >= WHOLE and not node.spec.unhealthy and max(held) < count[name] else tuple(held),
-            )
-            for seat in seats
-            for name in names
-            if (held := (seat.devices or {}).get(name)) and (amount := seat.task.shape.needs[name])
-        )
-
     def _lost(self, piece: Piece) -> float:
         return (self.now - piece.started) * piece.count if piece.count else _HOLD_LOSS
 
     def _cost(self, pieces: list[Piece]) -> tuple[int, float]:
         return sum(piece.count for piece in pieces), sum(map(self._lost, pieces))
 
+    @property
+    def was_exact(self) -> bool:
+        return self._patience.steps > 0
+
     def _cheapest(
-        self, options: list[Option], deficits: list[int], short: frozenset[str], is_enough: Test | None
+        self,
+        options: list[Option],
+        deficits: list[int],
+        short: frozenset[str],
+        devices: DeviceNeed | None,
+        resources: Vector,
     ) -> Offer | None:
         """The lowest top rank at which there is a set, and the cheapest set there."""
         delicate = any(option.piece.guards or option.piece.job.spec.min_available for option in options)
-        is_lawful = (lambda chosen: self.toll.allows(chosen, short)) if delicate else None
+        law = Law(self.toll, short) if delicate else None
         for rank in sorted({option.piece.rank for option in options}):
             within = [option for option in options if option.piece.rank <= rank]
-            if pieces := cheapest(within, deficits, is_lawful, is_enough):
+            if law and not self.toll.could_free([option.piece for option in within], resources):
+                continue
+            if pieces := cheapest(within, deficits, law, devices, self._patience):
                 return Offer(rank, *self._cost(pieces), pieces, short)
         return None
 
@@ -287,11 +280,3 @@ class Draft:
                 else:
                     pieces += [Piece([seat], False, reason, guards) for seat in seats]
         return pieces if Toll(self.claim).allows(pieces, short) else None
-
-
-def _without(room: Room, node: Node, pieces: list[Piece]) -> Room:
-    room = room.copy()
-    for seat in node.staying():
-        if any(piece.has(seat) for piece in pieces):
-            room.take(seat.task.shape, seat.devices, seat.ports, -1)
-    return room

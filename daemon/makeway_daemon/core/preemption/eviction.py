@@ -6,7 +6,8 @@ from makeway_daemon.core.ledger import describe_victim
 from makeway_daemon.core.lifecycle import Lifecycle, by_job
 from makeway_daemon.core.placement.gangs import lineups
 from makeway_daemon.core.placement.holders import start_held
-from makeway_daemon.core.placement.placer import Placer, allowance, is_capped, reserved_from
+from makeway_daemon.core.placement.placer import Placer, allowance, is_capped
+from makeway_daemon.core.placement.reservation import reserved_from
 from makeway_daemon.core.preemption.draft import Plan
 from makeway_daemon.core.preemption.planner import Planner
 from makeway_daemon.core.state.jobs import Job, Seat, Task

@@ -7,6 +7,7 @@ from makeway_daemon.core.preemption.claims import RANKS, Claim, Rank
 from makeway_daemon.core.settings import Vector
 from makeway_daemon.core.state.changes import BORROWING_REASONS
 from makeway_daemon.core.state.jobs import Job, Seat
+from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.queues import Queue, Tier
 from makeway_daemon.core.vectors import add
 
@@ -14,7 +15,7 @@ from makeway_daemon.core.vectors import add
 class Piece:
     """One seat, or all that a gang has left. `guards` are the queues whose guarantees limit taking it."""
 
-    __slots__ = ("amounts", "count", "guards", "has", "job", "lump", "rank", "reason", "seats", "started", "whole")
+    __slots__ = ("_by_node", "amounts", "count", "guards", "job", "lump", "rank", "reason", "seats", "started", "whole")
 
     def __init__(self, seats: list[Seat], whole: bool, reason: str, guards: tuple[Queue, ...]) -> None:
         first = seats[0]
@@ -30,7 +31,13 @@ class Piece:
             self.started = sum(seat.since for seat in seats) / len(seats)
             task_priority = max(seat.task.spec.priority for seat in seats)
         self.rank: Rank = (RANKS.get(reason, 0), job.priority, task_priority)
-        self.has: Callable[[Seat], bool] = (set(seats) if whole else seats).__contains__
+        self._by_node: dict[Node, list[Seat]] = {}
+
+    def on(self, node: Node) -> list[Seat]:
+        if not self._by_node:
+            for seat in self.seats:
+                self._by_node.setdefault(seat.node, []).append(seat)
+        return self._by_node.get(node, [])
 
 
 def total(seats: Iterable[Seat]) -> Vector:
@@ -110,11 +117,43 @@ class Toll:
                     return False
         return all(self._is_kept(queue, loss, short) for queue, loss in self._with(pieces).items())
 
+    def could_free(self, pieces: list[Piece], deficits: Vector) -> bool:
+        """False if the guarantees plainly leave too little to take of a resource that is short."""
+        for name, deficit in deficits.items():
+            offered: dict[Queue | None, list[Piece]] = {}
+            for piece in pieces:
+                guard = next((queue for queue in reversed(piece.guards) if name in queue.guaranteed), None)
+                offered.setdefault(guard, []).append(piece)
+            for queue, its_pieces in offered.items():
+                most = sum(piece.amounts.get(name, 0) for piece in its_pieces)
+                if queue:
+                    loss = self._losses.get(queue) or _Loss(None)
+                    lump = max(loss.lump.get(name, 0), *(piece.lump.get(name, 0) for piece in its_pieces))
+                    borrowed = queue.claimed(name) - loss.amounts.get(name, 0) - queue.guaranteed[name]
+                    most = max(min(most, borrowed + lump - 1), 0)
+                deficit -= most
+            if deficit > 0:
+                return False
+        return True
+
+    def gate(self, short: Collection[str]) -> Callable[[Piece], bool]:
+        """Lets pieces through one by one while all together are lawful. This toll stays as it is."""
+        trial = Toll(self.claim)
+        trial.singles, trial._losses = self.singles.copy(), self._losses.copy()
+
+        def admit(piece: Piece) -> bool:
+            if any(seat in trial.seats for seat in piece.seats) or not trial.allows([piece], short):
+                return False
+            trial.take([piece])
+            return True
+
+        return admit
+
     def take(self, pieces: list[Piece]) -> None:
         self._losses.update(self._with(pieces))
         for piece in pieces:
             self.seats.update(dict.fromkeys(piece.seats, piece))
-            if piece.count and not piece.whole:
+            if piece.count and not piece.whole and piece.job.spec.min_available:
                 self.singles[piece.job] = self.singles.get(piece.job, 0) + 1
 
     def _with(self, pieces: list[Piece]) -> dict[Queue, _Loss]:

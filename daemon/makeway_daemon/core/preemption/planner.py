@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from makeway_daemon.core.placement.domains import Lineup, Within, domains, named, room_by_value
+from makeway_daemon.core.placement.domains import Lineup, Within, domains, named, room_by_value, viable
 from makeway_daemon.core.placement.gangs import hardest_first
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.preemption.census import Census
@@ -44,11 +44,13 @@ class Planner:
         search = self._plans_for_one if sum(lineup.values()) == 1 else self._plans_for_several
         plans: list[Plan] = []
         for within in domains(claim.job, lambda key: islice(self._domains(reach, key, lineup), _DOMAINS_TRIED)):
-            if plans and (
-                not within or len(plans) == _DOMAINS_COMPARED or sum(lineup.values()) * len(plans) > _SEATS_COMPARED
-            ):
-                break
-            plans += search(reach, lineup, within)
+            # A preferred domain is weighed against no domain at all, so that a preference costs no victim.
+            if not within or (len(plans) < _DOMAINS_COMPARED and sum(lineup.values()) * len(plans) <= _SEATS_COMPARED):
+                for plan in search(reach, lineup, within):
+                    is_no_better = (
+                        not within and claim.job.spec.prefer_same and any(p.cost[:2] <= plan.cost[:2] for p in plans)
+                    )
+                    plans += [] if is_no_better else [plan]
         if not plans:
             return None
         best = min(plans, key=lambda plan: plan.cost)
@@ -64,7 +66,7 @@ class Planner:
                 yield plan
         if self._seat(draft, reach, lineup, within) and self._relieve(draft, reach):
             [host] = draft.seated
-            exact = not (draft.shortfalls or host.holds) and len(host.allocations) <= EXACT_UP_TO
+            exact = draft.was_exact and not (draft.shortfalls or host.holds) and len(host.allocations) <= EXACT_UP_TO
             if plan := draft.finish(proven=exact):
                 yield plan
 
@@ -183,6 +185,7 @@ class Planner:
         for level in levels:
             rooms = {task: room_by_value(self.cluster, key, task, lambda n: reach.amounts(n, level)) for task in lineup}  # noqa: B023
             enough = np.logical_and.reduce([rooms[task] >= members for task, members in lineup.items()])
+            enough &= viable(self.cluster, key, lead.job)
             codes = np.flatnonzero(enough if seen is None else enough & ~seen)
             yield from named(self.cluster, key, codes[np.argsort(-free[codes], kind="stable")])
             seen = enough

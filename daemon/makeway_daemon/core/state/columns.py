@@ -74,6 +74,7 @@ class Columns:
         self._states = Categories(nodes, lambda node: node.state if nodes.is_present(node) else None)
         self._taints = Categories(nodes, lambda node: node.spec.taints or None)
         self._agents = Categories(nodes, lambda node: node.spec.agent)
+        self._no_label = Categories(nodes, lambda node: None)
         self._fixed: dict[object, Array] = {}
         self._epoch = -1
 
@@ -93,6 +94,8 @@ class Columns:
         )
 
     def label(self, key: str) -> Categories:
+        if key not in self.nodes.label_keys:
+            return self._no_label
         if key not in self._labels:
             if len(self._labels) >= _CACHED_LABELS:
                 self._labels.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
@@ -12,7 +13,7 @@ from makeway_daemon.core.vectors import add
 from makeway_protocol.records import NodeSpec
 
 if TYPE_CHECKING:
-    from makeway_daemon.core.placement.reservations import Reservation
+    from makeway_daemon.core.placement.reservation import Reservation
     from makeway_daemon.core.state.jobs import Seat
 
 _NO_PORTS: frozenset[int] = frozenset()
@@ -95,8 +96,8 @@ class Node:
         self.open = self.usable = self.now.meet(self.later) if self.holds else self.now
         if self.reservation:
             self.open = self.usable.copy()
-            for shape in self.reservation.shapes[self]:
-                self.open.set_aside(shape)
+            for shape, count in Counter(self.reservation.shapes[self]).items():
+                self.open.set_aside(shape, count)
 
 
 class Nodes:
@@ -106,6 +107,7 @@ class Nodes:
         self.by_name: dict[str, Node] = {}
         self.by_index: list[Node] = []
         self.capacity: Vector = {}
+        self.label_keys: Vector = {}
         self.epoch = 0
         """Rises when a node comes, goes, or changes other than in its room."""
         self.changes = 0
@@ -126,8 +128,10 @@ class Nodes:
             self.by_index[index : index + 1] = [node]
         else:
             add(self.capacity, node.capacity.items(), -1)
+            add(self.label_keys, ((key, 1) for key in node.spec.labels), -1)
         node.spec, node.capacity = spec, capacity
         add(self.capacity, capacity.items())
+        add(self.label_keys, ((key, 1) for key in spec.labels))
         node.recount(devices)
         self.redefined(node)
         return node

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from makeway_daemon.core.settings import PartitionSettings, QueueSettings, Vector, parent_path
 
 if TYPE_CHECKING:
-    from makeway_daemon.core.placement.reservations import Reservation
+    from makeway_daemon.core.placement.reservation import Reservation
     from makeway_daemon.core.state.jobs import Job
 
 TierKey = tuple[int, int, bool, frozenset[str]]

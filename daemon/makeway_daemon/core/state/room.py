@@ -1,5 +1,6 @@
 """What is free on one node. Placement, preemption and explanations all ask this one class whether an instance fits."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
@@ -123,7 +124,7 @@ class Room:
         return {label: port or next(spare, 0) for label, port in ports.items()}
 
     def take(self, shape: Shape, devices: Devices, ports: Ports, sign: int = 1) -> None:
-        """With a sign of -1, gives back."""
+        """With a sign of -1, gives back. For a simple shape the sign may be any count."""
         free = self.free
         for name, amount in shape.items:
             free[name] = free.get(name, 0) - amount * sign
@@ -165,16 +166,41 @@ class Room:
         return places, short
 
     def holds_all(self, shapes: list[Shape]) -> bool:
-        return not self.seat_all(shapes)[1]
+        counts, wanted = Counter(shapes), Counter[str]()
+        for shape, count in counts.items():
+            wanted.update({name: amount * count for name, amount in shape.items})
+        if any(self.free.get(name, 0) < amount for name, amount in wanted.items()):
+            return False
+        return all(map(self.is_simple, counts)) or not self.seat_all(shapes)[1]
 
-    def set_aside(self, shape: Shape) -> None:
-        """Keeps for an instance as much of what it needs as is free so far."""
-        devices = {
-            name: list(islice(sorted(range(len(row)), key=row.__getitem__, reverse=True), -(-amount // WHOLE)))
-            for name, row in self.shares.items()
-            if (amount := shape.needs.get(name))
-        }
-        self.take(shape, devices, self.pick_ports(shape))
+    def is_simple(self, shape: Shape) -> bool:
+        """Whether sums say all there is to say: it needs no port and none of these devices."""
+        return not shape.claims and self.shares.keys().isdisjoint(shape.needs)
+
+    def fill(self, shape: Shape, most: int) -> int:
+        """Seats as many instances as fit, up to `most`."""
+        if self.is_simple(shape):
+            count = max(min([most, *(self.free.get(name, 0) // amount for name, amount in shape.items)]), 0)
+            self.take(shape, None, None, count)
+            return count
+        count = 0
+        while count < most and self.fits(shape):
+            self.seat(shape)
+            count += 1
+        return count
+
+    def set_aside(self, shape: Shape, count: int) -> None:
+        """Keeps for some instances as much of what they need as is free so far."""
+        if self.is_simple(shape):
+            self.take(shape, None, None, count)
+            return
+        for _ in range(count):
+            devices = {
+                name: list(islice(sorted(range(len(row)), key=row.__getitem__, reverse=True), -(-amount // WHOLE)))
+                for name, row in self.shares.items()
+                if (amount := shape.needs.get(name))
+            }
+            self.take(shape, devices, self.pick_ports(shape))
 
     def count_dynamic(self, claimed: set[int | str]) -> int:
         return sum(map(self._is_dynamic, claimed))

@@ -11,7 +11,9 @@ from makeway_protocol.requests import Names, Task
 from makeway_protocol.selectors import Selector, parse_selector
 from makeway_protocol.validation import convert
 
-_CACHED = 20_000
+_CACHED_BYTES = 32 * 2**20
+_BYTES_PER_SHAPE = 1_500
+_BYTES_PER_CHARACTER = 4
 
 
 class Filter(NamedTuple):
@@ -48,6 +50,7 @@ class Shape:
 class Shapes:
     def __init__(self, devices: tuple[str, ...] = ()) -> None:
         self._devices = devices
+        self._bytes = 0
         self._as_written: dict[object, Shape] = {}
         self._by_meaning: dict[object, Shape] = {}
 
@@ -66,7 +69,7 @@ class Shapes:
         shape = self._as_written.get(key)
         if shape is None:
             shape = self._parse(task, agent_for, token, f"tasks[{position}]")
-            _remember(self._as_written, key, shape)
+            self._remember(self._as_written, key, shape)
         return shape
 
     def narrowed(self, shape: Shape, selectors: tuple[Selector, ...]) -> Shape:
@@ -98,8 +101,18 @@ class Shapes:
         shape = self._by_meaning.get(key)
         if shape is None:
             shape = Shape(needs, ports, node_filter, prefer, token)
-            _remember(self._by_meaning, key, shape)
+            self._remember(self._by_meaning, key, shape)
         return shape
+
+    def _remember(self, cache: dict[object, Shape], key: object, shape: Shape) -> None:
+        texts = [*shape.needs, *shape.ports, *shape.filter.tolerations]
+        texts += [selector.text for selector in (*shape.filter.selectors, *shape.prefer)]
+        self._bytes += _BYTES_PER_SHAPE + _BYTES_PER_CHARACTER * sum(len(text) + 25 for text in texts)
+        if self._bytes > _CACHED_BYTES:
+            self._bytes = 0
+            self._as_written.clear()
+            self._by_meaning.clear()
+        cache[key] = shape
 
 
 def parse_needs(resources: dict[str, Quantity], where: str) -> Vector:
@@ -115,9 +128,3 @@ def label_is(key: str, value: str) -> Selector:
 
 def has_label(key: str) -> Selector:
     return Selector(key, key, None, False)
-
-
-def _remember(cache: dict[object, Shape], key: object, shape: Shape) -> None:
-    if len(cache) >= _CACHED:
-        cache.clear()
-    cache[key] = shape

@@ -1,5 +1,6 @@
 """Deadlines, each known by its kind and its subject."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
@@ -46,6 +47,10 @@ class Timers:
     def cancel(self, kind: Timer, subject: object) -> None:
         if entry := self._entries.pop((kind, subject), None):
             self._due.remove(entry)
+
+    def subjects(self, kind: Timer) -> Iterator[Any]:
+        """The soonest first."""
+        return (entry[3] for entry in self._due if entry[1] is kind)
 
     def next(self) -> float | None:
         return self._due[0][0] if self._entries else None

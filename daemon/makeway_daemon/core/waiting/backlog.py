@@ -104,6 +104,7 @@ class Backlog:
             line.awake, task.ticket = False, 0
         page, row = line.page, line.row
         page.offered[row], page.searched[row] = self.room_pass, self.search_pass
+        line.is_outsized |= not is_capped(job)
         limited = is_capped(job) or bool(job.account.limits and (job.missing or not allowance(task)))
         page.limited[row] = limited
         page.any_limited |= limited
@@ -129,7 +130,7 @@ class Backlog:
         ) or job in self.cluster.starving
         return (
             at is not None and at <= self.cluster.now,
-            task if is_special else None,
+            (job, task.spec.priority) if is_special else None,
             wants,
             job.account if job.account.personal else None,
             (job.barred, bool(spec.min_available), spec.same, spec.time_limit, is_placed and bool(job.account.caps)),

@@ -16,12 +16,14 @@ PAGE_LINES = 1024
 
 
 class Line:
-    __slots__ = ("awake", "key", "members", "page", "row")
+    __slots__ = ("awake", "is_outsized", "key", "members", "page", "row")
 
     def __init__(self, page: Page, key: Hashable) -> None:
         self.page, self.key = page, key
         self.members: SortedList[tuple[int, int, Task]] = SortedList()
         self.awake = False
+        self.is_outsized = False
+        """Whether it has ever failed for want of room, rather than for a cap on running jobs."""
         self.row = 0
 
     @property

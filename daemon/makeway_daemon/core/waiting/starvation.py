@@ -6,7 +6,6 @@ from itertools import groupby, islice
 from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.placement.domains import Lineup
 from makeway_daemon.core.placement.gangs import hardest_first, lineups
-from makeway_daemon.core.placement.placer import is_capped
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.preemption.claims import Claim
 from makeway_daemon.core.state.jobs import Job, Task
@@ -119,7 +118,7 @@ class Starvation:
         """Passes over the jobs that could not start even in an empty cluster."""
         epoch, passed_over = self.cluster.nodes.epoch, 0
         for line in self._in_order(leaf, above):
-            if not (is_capped(line.head.job) or line.head.job.held):
+            if line.is_outsized and not line.head.job.held:
                 if lineup := self._lineup(line.head):
                     return lineup
                 line.page.hopeless_at[line.row] = epoch

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from heapq import heappush
 from itertools import islice
+from math import inf
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Waker:
         self._freed: list[Node] = []
         self._most_as_of: object = None
         self._last_most: Vector = {}
+        self._lowest: tuple[Queue | None, int, float] = None, 0, inf
         self._touched: Collection[int] = ()
         self._searched_at = self.cluster.nodes.changes
         self._version = -1
@@ -130,7 +132,10 @@ class Waker:
     def _has_victims(self, group: Group) -> bool:
         """Whether its own leaf has anyone that it outranks, or anyone at all is leaving."""
         highest = group.priority - self.cluster.settings.priority_gap
-        return bool(self.cluster.leaving) or any(tier.job_priority <= highest for tier in group.leaf.tiers.values())
+        if self._lowest[:2] != (group.leaf, self.cluster.version):
+            lowest = min((tier.job_priority for tier in group.leaf.tiers.values()), default=inf)
+            self._lowest = group.leaf, self.cluster.version, lowest
+        return bool(self.cluster.leaving) or self._lowest[2] <= highest
 
     def _is_owed(self, leaf: Queue) -> bool:
         if leaf.policy.system or self.cluster.settings.reclaim_by_weight:
