@@ -136,4 +136,9 @@ def _check_backlog(scheduler):
             expected.update(job.pending_tasks()[:1] if job.missing else job.pending_tasks())
     assert in_lines == expected
     assert set(scheduler.rounds.reporter.blocked) == {job for job in scheduler.cluster.jobs.values() if job.waiting}
+    waiting = Counter()
+    for job in scheduler.cluster.jobs.values():
+        waiting[job.queue.path] += job.waiting
+    assert scheduler.rounds.reporter.pending_by_leaf == +waiting
+    assert sum(scheduler.rounds.reporter.pending_by_reason.values()) == waiting.total()
     assert {one.job for one in scheduler.rounds.reservations.by_leaf.values()} == set(scheduler.cluster.starving)

@@ -1,6 +1,5 @@
 """The answers to requests that only read."""
 
-from collections import Counter
 from collections.abc import Iterable
 from math import inf
 from typing import Any, TypeVar
@@ -123,16 +122,16 @@ class Views:
 
     def queues(self) -> list[QueueInfo]:
         """Each queue, followed by those below it."""
-        pending = Counter[Queue]()
-        for job in self.rounds.reporter.blocked:
-            pending[job.queue] += job.unfinished - job.allocated
+        pending = self.rounds.reporter.pending_by_leaf
         rows: list[QueueInfo] = []
 
         def describe(queue: Queue) -> QueueInfo:
             most = {name: to_number(amount) for name, amount in queue.max.items()}
             limits = queue.settings.weight, to_numbers(queue.guaranteed), most, to_numbers(queue.used)
             running = sum(tier.running for tier in queue.tiers.values())
-            row = QueueInfo(queue.path, not queue.children, *limits, running, queue.unfinished_jobs, pending[queue])
+            row = QueueInfo(
+                queue.path, not queue.children, *limits, running, queue.unfinished_jobs, pending.get(queue.path, 0)
+            )
             rows.append(row)
             for child in map(describe, queue.children):
                 row.allocations += child.allocations
@@ -145,10 +144,7 @@ class Views:
         return rows
 
     def summary(self) -> Summary:
-        cluster, pending = self.cluster, Counter[str]()
-        for job in self.rounds.reporter.blocked:
-            for report in job.reported:
-                pending[report.reason] += report.pending
+        cluster = self.cluster
         used: Vector = {}
         for top in cluster.queues[""].children:
             add(used, top.used.items())
@@ -159,7 +155,7 @@ class Views:
             jobs=len(cluster.jobs) - len(cluster.ended),
             allocations=len(cluster.allocations),
             leaving=cluster.leaving,
-            pending=dict(pending),
+            pending=dict(self.rounds.reporter.pending_by_reason),
             placements=cluster.last_allocation,
             evictions=dict(cluster.evictions),
             queues=self.queues(),

@@ -12,7 +12,7 @@ from makeway_daemon.core.state.jobs import Task
 from makeway_daemon.core.state.queues import Account, Queue
 from makeway_daemon.core.vectors import Array, ascending, grown
 
-PAGE_LINES = 1024
+PAGE_LINES = 4096
 
 
 class Line:

@@ -25,8 +25,9 @@ _CHORE_INTERVAL = 1.0
 _YOUNG_OBJECTS = 20_000
 
 
-def collect_garbage() -> None:
-    if gc.get_count()[0] > _YOUNG_OBJECTS:
+def collect_garbage(anyway: bool = False) -> None:
+    """The count is of objects made less those freed, so under churn the young can pile up without raising it."""
+    if anyway or gc.get_count()[0] > _YOUNG_OBJECTS:
         # Survivors are never scanned again: the scheduler breaks the cycles of what it forgets.
         gc.collect()
         gc.freeze()
@@ -127,7 +128,7 @@ class Runner:
             self._next_chores = time.monotonic() + (0.01 if more else _CHORE_INTERVAL)
         if chores or self._desk.answers:
             self._send(b"", 0)
-        collect_garbage()
+        collect_garbage(anyway=chores)
         return busy
 
     def _follow_clock(self) -> None:
