@@ -8,7 +8,7 @@ from makeway_daemon.core.access import Caller
 from makeway_daemon.core.adoption import Place, plan_adoption
 from makeway_daemon.core.lifecycle import Lifecycle
 from makeway_daemon.core.private import StoredLaunch
-from makeway_daemon.core.state.changes import new_job, put_task
+from makeway_daemon.core.state.books import new_job, put_task
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Job, Seat
 from makeway_daemon.core.state.nodes import Node

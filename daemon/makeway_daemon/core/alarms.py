@@ -5,7 +5,7 @@ from typing import Any
 
 from makeway_daemon.core import fleet
 from makeway_daemon.core.rounds import Rounds
-from makeway_daemon.core.state.changes import end_rest
+from makeway_daemon.core.state.books import end_rest
 from makeway_daemon.core.state.jobs import Job, Seat
 from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.timers import Timer

@@ -17,7 +17,7 @@ from makeway_daemon.core.lifecycle import Lifecycle
 from makeway_daemon.core.private import PrivateRecord, Receipt
 from makeway_daemon.core.rounds import Rounds
 from makeway_daemon.core.settings import PartitionSettings
-from makeway_daemon.core.state import changes
+from makeway_daemon.core.state import changes, reconfiguring
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_protocol.errors import Conflict, Invalid
 from makeway_protocol.events import AnyEvent, ClockStepped, Configured, Forgotten, Metrics
@@ -148,7 +148,7 @@ class Scheduler:
         self.check_settings(settings)
         self.cluster.now = now
         self.ledger.events.append(Configured(*self.ledger.head(), settings.table))
-        changes.configure(self.cluster, settings)
+        reconfiguring.configure(self.cluster, settings)
         self.rounds.reset()
         self.life.check_quota_holds()
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.private import Receipt
 from makeway_daemon.core.settings import parse_partition
-from makeway_daemon.core.state import changes
+from makeway_daemon.core.state import books, changes, reconfiguring
 from makeway_daemon.core.state.cluster import Cluster
 from makeway_daemon.core.state.jobs import Departure, Job, Report, Seat, Task
 from makeway_daemon.core.state.queues import Meter, Queue
@@ -206,7 +206,7 @@ def read(ledger: Ledger, chunks: Iterable[bytes]) -> None:
                     changes.apply(cluster, NodeState(*head, record.silent, record.draining, record.drain_deadline))
                 case _Start():
                     ledger.seq, cluster.now = record.seq, record.now
-                    changes.configure(cluster, parse_partition(record.config))
+                    reconfiguring.configure(cluster, parse_partition(record.config))
                 case _Meter():
                     _read_meter(cluster.queues[record.queue], record)
                 case _Receipts():
@@ -235,19 +235,19 @@ def _read_meter(queue: Queue, record: _Meter) -> None:
 def _read_job(cluster: Cluster, record: _Job) -> None:
     # An ended job may outlive its queue.
     leaf = cluster.queues.get(record.queue) or Queue(record.queue, cluster.queues[""])
-    job = changes.new_job(cluster, record.name, leaf, record.user, record.asked_priority, _PLAIN_JOB)
+    job = books.new_job(cluster, record.name, leaf, record.user, record.asked_priority, _PLAIN_JOB)
     job.priority, job.submitted, job.outcome = record.priority, record.submitted, record.outcome
     if record.spec != _PLAIN_JOB:
         job.spec = record.spec
     for saved in record.tasks:
-        task = changes.put_task(cluster, job, saved.spec, changes.shape_of(cluster, job, saved.spec))
+        task = books.put_task(cluster, job, saved.spec, books.shape_of(cluster, job, saved.spec))
         task.fresh, task.pending, task.asked = saved.fresh, saved.spec.count - saved.fresh, saved.asked
         task.finished, task.ready, task.launch = saved.finished, saved.finished, saved.launch
         job.ready += saved.finished
         for index, since in (saved.requeued or {}).items():
             task.requeue(index, since)
         for index, until in (saved.resting or {}).items():
-            changes.rest(cluster, task, index, until)
+            books.rest(cluster, task, index, until)
         job.unfinished += task.waiting - saved.spec.count
         _read_seats(cluster, task, saved.seats)
     job.past = record.past or ()
@@ -256,11 +256,11 @@ def _read_job(cluster: Cluster, record: _Job) -> None:
             setattr(job, field, getattr(record.rare, field))
         cluster.set_broken(job, job.broken_until)
         if job.reclaimed:
-            changes.mark_reclaimed(job)
+            books.mark_reclaimed(job)
     if record.ended is not None:
         job.ended = record.ended
         cluster.ended[job] = None
-        changes.count_unfinished(cluster, job, -1)
+        books.count_unfinished(cluster, job, -1)
 
 
 def _read_seats(cluster: Cluster, task: Task, saved: list[_Seat]) -> None:

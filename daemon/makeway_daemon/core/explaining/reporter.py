@@ -7,7 +7,7 @@ from makeway_daemon.core.ledger import Ledger
 from makeway_daemon.core.placement.reservations import Reservations
 from makeway_daemon.core.preemption.census import Census
 from makeway_daemon.core.settings import Vector
-from makeway_daemon.core.state.changes import reports
+from makeway_daemon.core.state.books import reports
 from makeway_daemon.core.state.jobs import Job, Report
 from makeway_daemon.core.vectors import add
 from makeway_daemon.core.waiting.backlog import Backlog

@@ -4,16 +4,26 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from makeway_daemon.core.settings import PartitionSettings, parse_partition
+from makeway_daemon.core.settings import parse_partition
+from makeway_daemon.core.state.books import (
+    count_unfinished,
+    end_rest,
+    mark_reclaimed,
+    new_job,
+    pardon,
+    put_task,
+    reports,
+    rest,
+    shape_of,
+)
 from makeway_daemon.core.state.clock import shift
 from makeway_daemon.core.state.cluster import Cluster
-from makeway_daemon.core.state.jobs import Departure, Job, Report, Seat, Task
-from makeway_daemon.core.state.queues import Queue, arrange
-from makeway_daemon.core.state.shapes import Shape, Shapes, parse_needs
+from makeway_daemon.core.state.jobs import Departure, Job, Seat, Task
+from makeway_daemon.core.state.reconfiguring import configure
+from makeway_daemon.core.state.shapes import parse_needs
 from makeway_daemon.core.state.timers import Timer
-from makeway_daemon.core.vectors import add
-from makeway_protocol import events, limits
-from makeway_protocol.records import Blocked, Eviction, JobSpec, Placed, TaskSpec, Victim
+from makeway_protocol import events
+from makeway_protocol.records import Eviction, Placed, Victim
 from makeway_protocol.results import PastAllocation
 
 BORROWING_REASONS = ("reclaim", "fair_share")
@@ -21,136 +31,10 @@ _EVICTIONS_KEPT = 10
 _PAST_KEPT = 10_000
 
 
-def new_job(cluster: Cluster, name: str, leaf: Queue, user: str, priority: int, spec: JobSpec) -> Job:
-    account = leaf.account(user)
-    cluster.arrivals += 1
-    job = cluster.jobs[name] = Job(name, cluster.arrivals, account, leaf, priority, priority, spec, cluster.now)
-    count_unfinished(cluster, job, 1)
-    for other in spec.after:
-        if (before := cluster.jobs.get(other)) and before.state != "finished":
-            wait_for(job, before)
-    return job
-
-
-def wait_for(job: Job, before: Job) -> None:
-    job.awaited += 1
-    if before.ended is None:
-        before.dependents = before.dependents or []
-        before.dependents.append(job)
-
-
-def count_unfinished(cluster: Cluster, job: Job, sign: int) -> None:
-    job.queue.unfinished_jobs += sign
-    user = job.account.user
-    cluster.unfinished_by_user[user] = cluster.unfinished_by_user.get(user, 0) + sign
-
-
-def put_task(cluster: Cluster, job: Job, spec: TaskSpec, shape: Shape) -> Task:
-    """Adds a task, or raises its count."""
-    if job.ended is not None:
-        _reopen(cluster, job)
-    task, asked = job.tasks.get(spec.name), ((spec.count, cluster.now),)
-    # Many jobs are alike, and sharing these parts saves a fifth of their memory.
-    spec = shape.spec = shape.spec if shape.spec == spec else spec
-    asked = cluster.last_asked = cluster.last_asked if cluster.last_asked == asked else asked
-    if task is None:
-        order = len(job.tasks) - spec.priority * limits.TASKS_PER_JOB
-        task = job.tasks[spec.name] = Task(job, spec, shape, order, spec.count, asked)
-        job.unfinished += spec.count
-    else:
-        more = spec.count - task.spec.count
-        task.spec, task.asked = spec, task.asked + asked
-        task.pending += more
-        job.unfinished += more
-    cluster.stirred[job] = None
-    return task
-
-
-def _reopen(cluster: Cluster, job: Job) -> None:
-    job.outcome = job.ended = job.reason = None
-    job.queue = leaf = cluster.queues[job.queue.path]
-    job.account = leaf.account(job.account.user)
-    del cluster.ended[job]
-    count_unfinished(cluster, job, 1)
-
-
-def shape_of(cluster: Cluster, job: Job, spec: TaskSpec) -> Shape:
-    agent_for = job.account.user if spec.has_launch else None
-    return cluster.shapes.of(spec, agent_for, job.name if job.spec.one_per_node else None)
-
-
-def reports(blocked: dict[str, Blocked]) -> tuple[Report, ...]:
-    return tuple(Report(name, why.pending, why.preemption.status, why.reason) for name, why in blocked.items())
-
-
-def rest(cluster: Cluster, task: Task, index: int, until: float) -> None:
-    task.resting = task.resting or {}
-    task.resting[index] = until
-    cluster.timers.set(Timer.BACKOFF, (task, index), until)
-
-
-def end_rest(cluster: Cluster, task: Task, index: int) -> None:
-    assert task.resting
-    cluster.timers.cancel(Timer.BACKOFF, (task, index))
-    task.requeue(index, task.resting.pop(index))
-    task.resting = task.resting or None
-    cluster.stirred[task.job] = None
-
-
 def _depart(cluster: Cluster, seat: Seat, departure: Departure) -> None:
     cluster.give_notice(seat, departure)
     if departure.deadline > cluster.now:  # else it is released at once, or when its agent confirms
         cluster.timers.set(Timer.GRACE, seat, departure.deadline)
-
-
-def mark_reclaimed(job: Job) -> None:
-    job.reclaimed = True
-    job.queue.chain[-1].reclaimers[job] = None
-
-
-def configure(cluster: Cluster, settings: PartitionSettings) -> None:
-    for queue in cluster.queues.values():
-        _pardon(cluster, queue)
-        for meter in (queue, *queue.accounts.values()):
-            meter.history.accrue(meter.used, cluster.now, meter.half_life)
-    devices, cluster.settings, cluster.configured = cluster.settings.devices, settings, True
-    cluster.queues = arrange(cluster.queues, settings)
-    cluster.suspects = dict.fromkeys(cluster.queues.values())
-    for queue in cluster.queues.values():
-        if queue.history.time != cluster.now:
-            queue.history.time = cluster.now
-        if not queue.half_life:
-            queue.history.total = {}
-            for meter in (queue, *queue.accounts.values()):
-                meter.history.recent = {}
-    if devices != settings.devices:
-        cluster.shapes = Shapes(settings.devices)
-        for node in cluster.nodes:
-            node.recount(settings.devices)
-            cluster.nodes.redefined(node)
-    for job in cluster.jobs.values():
-        if job.allocated or job.held:
-            _recount(job)
-        cluster.stir(job)
-
-
-def _recount(job: Job) -> None:
-    for task in job.tasks.values():
-        leaving = len(task.running) - (task.ready - task.finished)
-        for meter in job.account.meters:
-            add(meter.used, task.shape.items, len(task.running))
-            add(meter.leaving, task.shape.items, leaving)
-            add(meter.held, task.shape.items, len(task.holds or ()))
-    for meter in job.account.caps:
-        meter.active_jobs += 1
-
-
-def _pardon(cluster: Cluster, top: Queue) -> None:
-    for job in top.reclaimers:
-        if job.barred:
-            cluster.stir(job)
-        job.reclaimed = job.barred = False
-    top.reclaimers.clear()
 
 
 def _submitted(cluster: Cluster, event: events.Submitted) -> None:
@@ -212,7 +96,7 @@ def _released(cluster: Cluster, event: events.Released) -> None:
     if job.broken_until is not None and not job.allocated:
         cluster.set_broken(job, None)
     if event.cause != "preempted" and job.queue.chain[-1].reclaimers:
-        _pardon(cluster, job.queue.chain[-1])
+        pardon(cluster, job.queue.chain[-1])
     cluster.stir(job)
 
 
