@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 
 from makeway_daemon.core.ledger import Ledger, describe_victim
-from makeway_daemon.core.state.jobs import Job, Seat
+from makeway_daemon.core.state.jobs import Job, Seat, Task
 from makeway_daemon.core.state.nodes import Node
 from makeway_protocol.events import Closing, Ended, HoldsEnded, Notice, Released
 from makeway_protocol.records import Cause, Outcome
@@ -23,6 +23,13 @@ def by_job(seats: Iterable[Seat]) -> dict[Job, list[Seat]]:
     groups = defaultdict[Job, list[Seat]](list)
     for seat in seats:
         groups[seat.task.job].append(seat)
+    return groups
+
+
+def by_task(seats: Iterable[Seat]) -> dict[Task, list[Seat]]:
+    groups = defaultdict[Task, list[Seat]](list)
+    for seat in seats:
+        groups[seat.task].append(seat)
     return groups
 
 

@@ -3,7 +3,7 @@
 from heapq import heappop, heappush
 
 from makeway_daemon.core.explaining.reporter import Reporter
-from makeway_daemon.core.lifecycle import Lifecycle
+from makeway_daemon.core.lifecycle import Lifecycle, by_task
 from makeway_daemon.core.placement.domains import domains, with_room
 from makeway_daemon.core.placement.gangs import seat_gang
 from makeway_daemon.core.placement.holders import start_holders
@@ -143,7 +143,7 @@ class Rounds:
                 continue
             job = task.job
             if job.ready < job.spec.min_available:
-                started = wanted = self._start_gang(job)
+                started = self._start_gang(job)
             else:
                 wanted = 1 if task.pending == 1 else min(task.pending, self._stride(task, uncontested))
                 started = self._start_some(task, wanted)
@@ -188,11 +188,8 @@ class Rounds:
 
     def _start_gang(self, job: Job) -> int:
         seats = [] if is_capped(job) else seat_gang(self.placer, job) or []
-        by_task: dict[Task, list[Seat]] = {}
-        for seat in seats:
-            by_task.setdefault(seat.task, []).append(seat)
-        for task in sorted(by_task, key=lambda task: task.order):
-            self._start(task, by_task[task])
+        for task, its_seats in sorted(by_task(seats).items(), key=lambda entry: entry[0].order):
+            self._start(task, its_seats)
             self.cluster.stirred[job] = None
         if seats:
             self._end_reservation(job)

@@ -1,18 +1,17 @@
 """Starts the instances that hold room, there or anywhere, ahead of everyone else."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from itertools import chain, takewhile
 
 from makeway_daemon.core.ledger import Ledger
-from makeway_daemon.core.lifecycle import by_job
+from makeway_daemon.core.lifecycle import by_job, by_task
 from makeway_daemon.core.placement.domains import domains, with_room
 from makeway_daemon.core.placement.placer import Placer
-from makeway_daemon.core.settings import Vector
-from makeway_daemon.core.state.jobs import Job, Seat, Task
+from makeway_daemon.core.preemption.pieces import total
+from makeway_daemon.core.state.jobs import Job, Seat
 from makeway_daemon.core.state.nodes import Node
 from makeway_daemon.core.state.room import Room
 from makeway_daemon.core.state.shapes import Shape
-from makeway_daemon.core.vectors import add
 
 
 def start_holders(ledger: Ledger, placer: Placer, freed: list[Node]) -> None:
@@ -37,13 +36,12 @@ def start_held(ledger: Ledger, placer: Placer, holds: list[Seat], nowhere: set[S
 
 def _within_limits(job: Job, holds: list[Seat]) -> bool:
     """The holds already count against each max, but those leaving may not have gone yet."""
-    wanted: Vector = {}
-    for hold in holds if job.account.limits else ():
-        add(wanted, hold.task.shape.items)
+    wanted = total(holds) if job.account.limits else {}
     return all(
-        meter.used.get(name, 0) + amount <= meter.max.get(name, meter.used.get(name, 0) + amount)
+        meter.used.get(name, 0) + amount <= meter.max[name]
         for meter in job.account.limits
         for name, amount in wanted.items()
+        if name in meter.max
     )
 
 
@@ -107,13 +105,12 @@ def _count_now(placer: Placer, seats: list[Seat], sign: int) -> None:
 
 
 def _start(ledger: Ledger, holds: list[Seat], seats: list[Seat], placer: Placer) -> None:
-    by_task = defaultdict[Task, list[tuple[Seat, int]]](list)
     if any((hold.node, hold.ports) != (seat.node, seat.ports) for hold, seat in zip(holds, seats, strict=True)):
         ledger.flush()  # or whoever gets the room that was held could be published first
     for hold in holds:
         ledger.cluster.end_hold(hold)
     for hold, seat in zip(holds, seats, strict=True):
         placer.occupy(seat)
-        by_task[seat.task].append((seat, hold.index))
-    for task, pairs in by_task.items():
-        ledger.start(task, [seat for seat, _ in pairs], [index for _, index in pairs])
+        seat.index = hold.index
+    for task, its_seats in by_task(seats).items():
+        ledger.start(task, its_seats, [seat.index for seat in its_seats])

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from makeway_daemon.core.ledger import describe_victim
-from makeway_daemon.core.lifecycle import Lifecycle, by_job
+from makeway_daemon.core.lifecycle import Lifecycle, by_job, by_task
 from makeway_daemon.core.placement.gangs import lineups
 from makeway_daemon.core.placement.holders import start_held
 from makeway_daemon.core.placement.placer import Placer, allowance, is_capped
@@ -52,10 +52,7 @@ def _carry_out(life: Lifecycle, placer: Placer, job: Job, plan: Plan) -> None:
 
 def _number(seats: list[Seat], now: float) -> None:
     """The room goes to the lowest instances that have waited out the delay."""
-    by_task: dict[Task, list[Seat]] = {}
-    for seat in seats:
-        by_task.setdefault(seat.task, []).append(seat)
-    for task, its_seats in by_task.items():
+    for task, its_seats in by_task(seats).items():
         delay = task.job.queue.policy.preemption_delay
         ripe = (index for index, since in task.queued() if not delay or since + delay <= now)
         for seat, index in zip(its_seats, islice(ripe, len(its_seats)), strict=True):

@@ -8,7 +8,6 @@ from math import prod
 from makeway_protocol import limits
 from makeway_protocol.errors import Invalid, LimitExceeded, shown
 
-MEBIBYTE = 2**20
 _NO_TIME = ("", "unknown", "none")
 _NO_LIMIT = ("", "unlimited", "partition_limit", "invalid")
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)([KMGTP]?)", re.IGNORECASE)
